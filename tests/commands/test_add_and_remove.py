@@ -27,7 +27,7 @@ TARGETS = '[targets.a]\ngpus = "8.6"\ndriver = "580"\n[targets.b]\ngpus = "6.1"\
 STOPPED = """
 import os, sys, time
 from conda_gpuenv.cli import main
-from conda_gpuenv.install.journal import Journal
+from conda_gpuenv.install.undo.journal import Journal
 finalise = Journal.finalise
 def stop(journal):
     Journal.finalise = finalise

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conda_gpuenv.doctor.failures import blames_environment
+from conda_gpuenv.doctor.run.failures import blames_environment
 from support import fakes
 from support.fakes import put
 from support.gpus import GTX_1060, PADDLE, RTX_3060, driver_files, stub_files
@@ -54,7 +54,7 @@ def test_a_failure_that_proves_nothing_warns_and_keeps_it(
 ):
     configure(CUDA_VISIBLE_DEVICES="" if fault is HIDDEN else "0")
     if "sleep" in fault:
-        monkeypatch.setattr("conda_gpuenv.doctor.checks.TIME_LIMIT_SECONDS", 1)
+        monkeypatch.setattr("conda_gpuenv.doctor.examine.TIME_LIMIT_SECONDS", 1)
     answer = create(fault)
     assert (codes(answer), codes(answer, "warning")) == ([], ["run-failed"])
     assert all(words in said(answer) for words in shown)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from conda_gpuenv.install.journal import Journal
+from conda_gpuenv.install.undo.journal import Journal
 from support.harness import contents
 from support.packages import SITE_PACKAGES
 from support.sandbox import codes

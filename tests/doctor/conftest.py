@@ -20,7 +20,7 @@ def plain_shell(tmp_path, monkeypatch):
     ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setattr("conda_gpuenv.doctor.shell._SYSTEM_PROFILES", ())
+    monkeypatch.setattr("conda_gpuenv.doctor.loading.shell._SYSTEM_PROFILES", ())
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conda_gpuenv.doctor.checks import check_installed
+from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import Install, Provide, Replace, Wire
 from conda_gpuenv.prefix.record import Record, write_record
 from conda_gpuenv.prefix.wiring import wire

@@ -3,9 +3,9 @@
 import pytest
 
 from conda_gpuenv import api
-from conda_gpuenv.doctor.checks import check_installed
-from conda_gpuenv.doctor.imports import ImportFailure
-from conda_gpuenv.doctor.modules import modules_of
+from conda_gpuenv.doctor.examine import check_installed
+from conda_gpuenv.doctor.run.imports import ImportFailure
+from conda_gpuenv.doctor.run.modules import modules_of
 from conda_gpuenv.prefix.environment import Environment
 from support.fakes import machine
 from support.packages import SITE_PACKAGES
@@ -43,7 +43,7 @@ def test_the_likely_pair_is_named(conda_env, code, missing):
 
 
 def test_a_crash_or_a_hang_hides_no_other_failure(conda_env, monkeypatch):
-    monkeypatch.setattr("conda_gpuenv.doctor.checks.TIME_LIMIT_SECONDS", 2)
+    monkeypatch.setattr("conda_gpuenv.doctor.examine.TIME_LIMIT_SECONDS", 2)
     findings = check(
         conda_env,
         sound="",

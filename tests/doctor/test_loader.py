@@ -10,7 +10,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conda_gpuenv.doctor.loader import LinuxProcess, Route
+from conda_gpuenv.doctor.loading.loader import LinuxProcess, Route
 from support.native import shared_library
 
 HOST = """

@@ -12,7 +12,7 @@ import pytest
 from conda_gpuenv.catalog import DATA
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.cli import main
-from conda_gpuenv.doctor.selftest import STEPS, compute
+from conda_gpuenv.doctor.run.selftest import STEPS, compute
 from conda_gpuenv.prefix.wiring import wire
 from support.fakes import finding, put, troubles
 from support.gpus import GTX_1060, PADDLE, RTX_3060, driver_files

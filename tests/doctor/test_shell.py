@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from conda_gpuenv.doctor.shell import Shell
+from conda_gpuenv.doctor.loading.shell import Shell
 from conda_gpuenv.models.findings import Severity
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.wiring import wire

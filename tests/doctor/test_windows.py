@@ -94,7 +94,7 @@ def test_a_batch_script_that_leaks(windows):
 COMPARE = r"""
 import ctypes, json, os, sys
 from pathlib import Path
-from conda_gpuenv.doctor.loader import WindowsProcess
+from conda_gpuenv.doctor.loading.loader import WindowsProcess
 
 root, answers = Path(sys.argv[1]), {}
 os.environ["PATH"] = f"{root / 'path'};{os.environ['PATH']}"

@@ -12,7 +12,7 @@ import support
 from conda_gpuenv.credentials import conceal
 from conda_gpuenv.install.built_wheels import job_count
 from conda_gpuenv.install.changes import changes
-from conda_gpuenv.install.fetch import download_to
+from conda_gpuenv.install.fetch.files import download_to
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.machine import Capability, Gpu, Machine

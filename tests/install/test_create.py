@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from conda_gpuenv.install import apply
-from conda_gpuenv.install.wheels import in_rounds
+from conda_gpuenv.install.link.wheels import in_rounds
 from conda_gpuenv.models.findings import Code, Finding, warning
 from conda_gpuenv.prefix.record import read_record
 from support.harness import contents, refusal

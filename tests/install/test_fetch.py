@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from conda_gpuenv.credentials import conceal
-from conda_gpuenv.install.fetch import download_to
+from conda_gpuenv.install.fetch.files import download_to
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.wheel_cache import wheel_folder
 from conda_gpuenv.models.findings import Code

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from conda_gpuenv.install import guard, journal
+from conda_gpuenv.install.undo import guard, journal
 from conda_gpuenv.models.findings import Code
 from support.fakes import FakeEnvironment, cudnn, toolkit
 from support.harness import contents, refusal, served
@@ -23,7 +23,11 @@ import os, pickle, signal, sys, time
 from pathlib import Path
 from conda.base.context import context
 from conda_gpuenv.models.findings import Refusal
-from conda_gpuenv.install import apply, changes, fetch, progress, signals
+from conda_gpuenv.install import apply
+from conda_gpuenv.install import changes
+from conda_gpuenv.install.fetch import files as fetch
+from conda_gpuenv.install import progress
+from conda_gpuenv.install.undo import signals
 from conda_gpuenv.indexes import network
 from conda_gpuenv.indexes import settings
 

@@ -6,7 +6,7 @@ import tracemalloc
 from conda.core import portability
 from conda.models.enums import FileMode
 
-from conda_gpuenv.install.relocation import update_prefix
+from conda_gpuenv.install.link.relocation import update_prefix
 
 PLACEHOLDER = "/opt/" + "placehold_" * 20
 MEGABYTE = 1 << 20

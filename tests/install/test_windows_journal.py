@@ -7,7 +7,7 @@ CHANGE = """
 import os, sys
 from pathlib import Path
 from conda_gpuenv.models.findings import Refusal
-from conda_gpuenv.install import guard
+from conda_gpuenv.install.undo import guard
 
 guard.PATIENCE_SECONDS = 0
 prefix = Path(sys.argv[1])
@@ -23,7 +23,7 @@ with guard.guarded(prefix) as journal:
     journal.heartbeat.touch()  # anything newer would be kept as the user's work
     os._exit(0)
 """
-RECOVER = "import sys, pathlib, conda_gpuenv.install.guard as g; g.recover(pathlib.Path(sys.argv[1]))"
+RECOVER = "import sys, pathlib, conda_gpuenv.install.undo.guard as g; g.recover(pathlib.Path(sys.argv[1]))"
 
 
 @pytest.mark.wine

@@ -9,7 +9,7 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.indexes.settings import read_pip_settings
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.plan import PipPackage
-from conda_gpuenv.resolve.source_metadata import read_source
+from conda_gpuenv.sources.declared import read_source
 from support.harness import refusal
 from support.workspace import names
 

@@ -8,7 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from conda_gpuenv.doctor.checks import examine, with_runs
+from conda_gpuenv.doctor.examine import examine, with_runs
 from conda_gpuenv.machine.targets import describe_machine
 from conda_gpuenv.models.findings import Severity
 from support.native import shared_library

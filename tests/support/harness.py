@@ -13,7 +13,7 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.indexes.settings import read_pip_settings
 from conda_gpuenv.install import apply
 from conda_gpuenv.install.changes import changes
-from conda_gpuenv.install.fetch import fetch
+from conda_gpuenv.install.fetch.files import fetch
 from conda_gpuenv.install.prefixes import require_updatable
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Refusal

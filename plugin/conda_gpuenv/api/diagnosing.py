@@ -7,12 +7,12 @@ from pathlib import Path
 
 from conda_gpuenv.api.targets import described
 from conda_gpuenv.api.values import Result, require_consent
-from conda_gpuenv.doctor.checks import Examination, default_machine, examine, read_inventory, with_runs
+from conda_gpuenv.doctor.examine import Examination, default_machine, examine, read_inventory, with_runs
 from conda_gpuenv.doctor.faults import fix_hint
-from conda_gpuenv.doctor.selftest import TIME_LIMIT_SECONDS
-from conda_gpuenv.install.journal import JOURNAL
+from conda_gpuenv.doctor.run.selftest import TIME_LIMIT_SECONDS
 from conda_gpuenv.install.prefixes import recovered
 from conda_gpuenv.install.progress import SILENT, Progress
+from conda_gpuenv.install.undo.journal import JOURNAL
 from conda_gpuenv.machine.detection import Detection
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, note, warning
 from conda_gpuenv.models.spec import TargetSpec

@@ -9,7 +9,7 @@ from conda_gpuenv.api.targets import spec_target
 from conda_gpuenv.api.values import Request, Result
 from conda_gpuenv.export import apptainer, dockerfile, environment_yml, explicit, image, requirements
 from conda_gpuenv.export.lines import LOSSES
-from conda_gpuenv.install.fetch import download_to
+from conda_gpuenv.install.fetch.files import download_to
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.models.findings import Code, Refusal, note

@@ -13,9 +13,9 @@ from conda_gpuenv.api.planning import Planner
 from conda_gpuenv.api.values import InstallOptions
 from conda_gpuenv.install.apply import Installation
 from conda_gpuenv.install.changes import changes
-from conda_gpuenv.install.fetch import fetch
-from conda_gpuenv.install.guard import guarded
+from conda_gpuenv.install.fetch.files import fetch
 from conda_gpuenv.install.prefixes import is_environment, recovered, require_free
+from conda_gpuenv.install.undo.guard import guarded
 from conda_gpuenv.models.findings import Finding
 
 

@@ -10,12 +10,12 @@ from conda_gpuenv.api.adapting import mend_imports
 from conda_gpuenv.api.origins import chosen_prefix, origin_files, planner_from_origin, use_own_target
 from conda_gpuenv.api.planning import Planner
 from conda_gpuenv.api.values import InstallOptions, Request, Result, require_consent
-from conda_gpuenv.doctor.checks import check_installed
+from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
-from conda_gpuenv.doctor.imports import ImportFailure
+from conda_gpuenv.doctor.run.imports import ImportFailure
 from conda_gpuenv.install import apply
 from conda_gpuenv.install.changes import Changes, changes
-from conda_gpuenv.install.fetch import fetch
+from conda_gpuenv.install.fetch.files import fetch
 from conda_gpuenv.install.prefixes import recovered, require_free, require_updatable
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import Lock

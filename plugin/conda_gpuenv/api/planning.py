@@ -224,7 +224,7 @@ class Planner:
         """Read the files that the plan made assumptions about, and plan again until none is left."""
         if self.request.lock:
             return plan
-        from conda_gpuenv.install.fetch import fetch
+        from conda_gpuenv.install.fetch.files import fetch
         from conda_gpuenv.install.package_scans import PackageScanner
         from conda_gpuenv.install.verify import learn
 
@@ -238,7 +238,7 @@ class Planner:
 
     def pin(self, plan: Plan, keep: Preferences | None = None) -> Plan:
         """Verify the plan, and fetch the files for which the index gave no hash."""
-        from conda_gpuenv.install.fetch import fetch
+        from conda_gpuenv.install.fetch.files import fetch
 
         plan = self.verify(plan, keep)
         unhashed = {p.name for p in plan.conda if not p.sha256} | {p.name for p in plan.pip if not p.sha256}

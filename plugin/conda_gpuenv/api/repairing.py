@@ -5,15 +5,15 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from conda_gpuenv.doctor.checks import Examination
+from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Replace
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install import apply
-from conda_gpuenv.install.fetch import fetch
-from conda_gpuenv.install.guard import require_writable
+from conda_gpuenv.install.fetch.files import fetch
 from conda_gpuenv.install.package_scans import PackageScanner
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.repair import changes_of, steps_of
+from conda_gpuenv.install.undo.guard import require_writable
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.resolve.repair import Repair, RepairResolver
 

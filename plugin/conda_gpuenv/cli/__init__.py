@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from conda_gpuenv import __version__
 from conda_gpuenv.cli.output import Outcome, report
-from conda_gpuenv.install.signals import interruptible
+from conda_gpuenv.install.undo.signals import interruptible
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 
 COMMANDS = {

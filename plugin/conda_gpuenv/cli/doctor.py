@@ -17,9 +17,9 @@ from conda_gpuenv.api.diagnosing import DiagnoseResult
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, console, print_findings, print_table, report
 from conda_gpuenv.cli.terminal import Terminal
-from conda_gpuenv.doctor.checks import Examination, read_inventory
-from conda_gpuenv.doctor.selftest import TIME_LIMIT_SECONDS
-from conda_gpuenv.install.signals import interruptible
+from conda_gpuenv.doctor.examine import Examination, read_inventory
+from conda_gpuenv.doctor.run.selftest import TIME_LIMIT_SECONDS
+from conda_gpuenv.install.undo.signals import interruptible
 from conda_gpuenv.models.findings import Code, Refusal, Severity
 
 

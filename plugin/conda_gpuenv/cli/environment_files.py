@@ -26,10 +26,10 @@ from conda_gpuenv.cli.output import Outcome, report
 from conda_gpuenv.cli.plan_view import confirm_install, show_install
 from conda_gpuenv.cli.terminal import Terminal
 from conda_gpuenv.cli.update import conclude
-from conda_gpuenv.install.channels import channels_for_conda
-from conda_gpuenv.install.journal import Journal
+from conda_gpuenv.install.fetch.channels import channels_for_conda
 from conda_gpuenv.install.prefixes import is_environment
-from conda_gpuenv.install.signals import interruptible
+from conda_gpuenv.install.undo.journal import Journal
+from conda_gpuenv.install.undo.signals import interruptible
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.resolve.conda_solver import virtual_packages
 

@@ -2,7 +2,7 @@
 
 from conda_gpuenv.export.lines import LOSSES, heading, requirement
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install.channels import package_url
+from conda_gpuenv.install.fetch.channels import package_url
 from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Spec

@@ -14,7 +14,7 @@ from conda_gpuenv.credentials import MASK, UnsetVariable, redact, reveal
 from conda_gpuenv.export.image_wiring import wiring_of
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.indexes.vendors import locked_file_url
-from conda_gpuenv.install.channels import check_locked_channels, package_url
+from conda_gpuenv.install.fetch.channels import check_locked_channels, package_url
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
 from conda_gpuenv.runtime import image_installer

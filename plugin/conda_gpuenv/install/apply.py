@@ -12,24 +12,24 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install import conda_cache
 from conda_gpuenv.install.built_wheels import build
 from conda_gpuenv.install.changes import Changes, paths_of, record_of
-from conda_gpuenv.install.fetch import Fetched, fetch
-from conda_gpuenv.install.guard import guarded
+from conda_gpuenv.install.fetch import conda_cache
+from conda_gpuenv.install.fetch.files import Fetched, fetch
 from conda_gpuenv.install.installers import Installer
-from conda_gpuenv.install.journal import Journal
-from conda_gpuenv.install.prefixes import require_free, require_replaceable
-from conda_gpuenv.install.progress import Progress
-from conda_gpuenv.install.space import disk_of, require_space
-from conda_gpuenv.install.wheel_cache import wheel_contents
-from conda_gpuenv.install.wheels import (
+from conda_gpuenv.install.link.wheels import (
     claim_installed,
     correct_direct_url,
     install_wheels,
     sharing_files_with,
     wheel_paths,
 )
+from conda_gpuenv.install.prefixes import require_free, require_replaceable
+from conda_gpuenv.install.progress import Progress
+from conda_gpuenv.install.space import disk_of, require_space
+from conda_gpuenv.install.undo.guard import guarded
+from conda_gpuenv.install.undo.journal import Journal
+from conda_gpuenv.install.wheel_cache import wheel_contents
 from conda_gpuenv.models.findings import Code, Finding, Refusal, errors, note, warning
 from conda_gpuenv.models.plan import CondaPackage, PipPackage
 from conda_gpuenv.models.versions import series
@@ -157,7 +157,7 @@ class Installation:
         require_space([(self.prefix, sum(sizes))])
 
     def _transact(self, todo: Changes) -> None:
-        from conda_gpuenv.install.transaction import transact
+        from conda_gpuenv.install.link.transaction import transact
 
         requested = self.fetched.plan.requested
         recorded = (read_record(self.prefix) or Record()).requested

@@ -24,8 +24,8 @@ from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.record import Record, read_record
 from conda_gpuenv.prefix.toolchain import architectures, build_key
-from conda_gpuenv.resolve.old_tools import older_tools
-from conda_gpuenv.resolve.source_metadata import SourceInfo, read_source
+from conda_gpuenv.sources.declared import SourceInfo, read_source
+from conda_gpuenv.sources.old_tools import older_tools
 from conda_gpuenv.storage import cache_dir, write_atomically
 
 _GB = 2**30

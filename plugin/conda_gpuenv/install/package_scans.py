@@ -10,7 +10,7 @@ from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.package_builds import is_judged, is_scanned
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install.fetch import fetch
+from conda_gpuenv.install.fetch.files import fetch
 from conda_gpuenv.install.installers import unpacked
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Code, Finding, Refusal

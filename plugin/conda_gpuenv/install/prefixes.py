@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from conda_gpuenv.install.guard import recover, require_writable
-from conda_gpuenv.install.journal import OWN_FOLDERS, Journal
+from conda_gpuenv.install.undo.guard import recover, require_writable
+from conda_gpuenv.install.undo.journal import OWN_FOLDERS, Journal
 from conda_gpuenv.models.findings import Code, Finding, Refusal, warning
 
 

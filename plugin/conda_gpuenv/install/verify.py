@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.lookup import find_build, remember_build
-from conda_gpuenv.install.fetch import Fetched, fetch
+from conda_gpuenv.install.fetch.files import Fetched, fetch
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code, Refusal

@@ -21,7 +21,7 @@ from conda_gpuenv.resolve.requirements import (
     FrameworkRequirement,
     Requirements,
 )
-from conda_gpuenv.resolve.source_metadata import read_source
+from conda_gpuenv.sources.declared import read_source
 
 
 def with_conda_packages(requirements: Requirements, packages: Sequence[CondaPackage]) -> Requirements:

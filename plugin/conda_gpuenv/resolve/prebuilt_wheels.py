@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from conda_gpuenv.indexes.index import served_size
 from conda_gpuenv.indexes.metadata import read_metadata
+from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import NoSolution, PipPackage
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.prebuilt_finder import Prebuilt
 from conda_gpuenv.resolve.problem import Problem
-from conda_gpuenv.resolve.stubs import Stub
 from conda_gpuenv.resolve.uv_solver import UvRequest, UvSolution, UvSolver
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 

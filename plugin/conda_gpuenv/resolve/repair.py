@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING
 from packaging.requirements import Requirement
 
 from conda_gpuenv.catalog.package_builds import find_package_build
-from conda_gpuenv.doctor.checks import Examination
+from conda_gpuenv.doctor.checks.package_faults import would_fit
+from conda_gpuenv.doctor.checks.packages import merged_requirements
+from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Install, Reinstall, Remedy, Remove, Replace
-from conda_gpuenv.doctor.package_faults import would_fit
-from conda_gpuenv.doctor.packages import merged_requirements
 from conda_gpuenv.indexes.index import IndexFile, configured_files
 from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.build import Source
 from conda_gpuenv.models.findings import Code, Refusal, warning
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
@@ -26,7 +27,6 @@ from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import InstalledPackage
 from conda_gpuenv.resolve.candidates import wheel_version
 from conda_gpuenv.resolve.repair_libraries import library_remedies
-from conda_gpuenv.resolve.stubs import Stub
 from conda_gpuenv.resolve.uv_solver import SourceBuilds, UvRequest, UvSolver
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 

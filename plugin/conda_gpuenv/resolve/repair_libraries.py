@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.libraries import Component, components, cuda_selector
 from conda_gpuenv.catalog.lookup import known_builds
-from conda_gpuenv.doctor.checks import Examination
+from conda_gpuenv.doctor.checks.packages import merged_requirements
+from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Install, Provide, Remedy, Remove
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, cuda_major_of
-from conda_gpuenv.doctor.packages import merged_requirements
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code, Refusal, errors
 from conda_gpuenv.models.machine import Machine

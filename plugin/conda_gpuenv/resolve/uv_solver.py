@@ -22,6 +22,7 @@ from conda_gpuenv.credentials import conceal_link
 from conda_gpuenv.indexes.index import IndexFile, configured_files
 from conda_gpuenv.indexes.network import Network, local_path, requirement_with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
+from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.indexes.uv import check_indexes, run_uv
 from conda_gpuenv.machine.host import host_platform, planned_macos
 from conda_gpuenv.models.findings import Code, Refusal
@@ -30,9 +31,8 @@ from conda_gpuenv.models.plan import NoSolution, PipPackage
 from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.resolve.explanations import uv_finding
 from conda_gpuenv.resolve.hashes import preferring
-from conda_gpuenv.resolve.metadata_builds import MetadataBuilds
-from conda_gpuenv.resolve.stubs import Stub
 from conda_gpuenv.resolve.wheel_tags import best_wheel
+from conda_gpuenv.sources.metadata import MetadataBuilds
 from conda_gpuenv.storage import tomllib
 
 log = logging.getLogger(__name__)

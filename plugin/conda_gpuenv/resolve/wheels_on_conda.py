@@ -13,6 +13,7 @@ from packaging.version import Version
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.metadata import read_metadata
+from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.build import CUDNN
 from conda_gpuenv.models.findings import Finding
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
@@ -24,7 +25,6 @@ from conda_gpuenv.resolve.explanations import mentions, with_askers
 from conda_gpuenv.resolve.problem import Problem, python_in
 from conda_gpuenv.resolve.providers import CudaProvider
 from conda_gpuenv.resolve.selection import Selection
-from conda_gpuenv.resolve.stubs import Stub
 from conda_gpuenv.resolve.uv_solver import UvRequest, UvSolution
 
 _MAX_ROUNDS = 4

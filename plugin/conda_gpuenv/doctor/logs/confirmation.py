@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from conda_gpuenv.doctor.checks import default_machine, examine, read_inventory
+from conda_gpuenv.doctor.examine import default_machine, examine, read_inventory
 from conda_gpuenv.doctor.logs.diagnosis import Cause, Diagnosis
 from conda_gpuenv.doctor.logs.facts import Facts
 from conda_gpuenv.models.findings import Code, Finding, Severity

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.doctor.faults import Fault, Install, Provide, Remedy, Wire, fix_hint
-from conda_gpuenv.doctor.loader import LoadRequest
-from conda_gpuenv.doctor.trace import DRIVER_NAMES, NeededLibrary, Trace
+from conda_gpuenv.doctor.loading.loader import LoadRequest
+from conda_gpuenv.doctor.loading.trace import DRIVER_NAMES, NeededLibrary, Trace
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.models.versions import major
 from conda_gpuenv.scan.reader import Symbols, read_symbols

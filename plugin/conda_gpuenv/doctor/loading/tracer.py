@@ -14,7 +14,7 @@ from conda_gpuenv.catalog.libraries import component_of
 from conda_gpuenv.catalog.sonames import cuda_majors_of, sonames, unversioned
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, cuda_major_of, matching
-from conda_gpuenv.doctor.loader import (
+from conda_gpuenv.doctor.loading.loader import (
     LinuxProcess,
     Loaded,
     LoadRequest,
@@ -25,8 +25,8 @@ from conda_gpuenv.doctor.loader import (
     system_files,
     try_read_binary,
 )
-from conda_gpuenv.doctor.shell import Shell
-from conda_gpuenv.doctor.trace import DRIVER_NAMES, LIBSTDCXX, GpuLibrary, NeededLibrary, Trace
+from conda_gpuenv.doctor.loading.shell import Shell
+from conda_gpuenv.doctor.loading.trace import DRIVER_NAMES, LIBSTDCXX, GpuLibrary, NeededLibrary, Trace
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.versions import major, numbers, series
 from conda_gpuenv.prefix.wiring import LOADER, loaded_components

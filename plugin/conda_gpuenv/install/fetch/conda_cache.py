@@ -11,7 +11,7 @@ from typing import Any
 from conda_gpuenv.credentials import for_conda
 from conda_gpuenv.indexes.download import known_sha256
 from conda_gpuenv.indexes.network import read_only_cache
-from conda_gpuenv.install.channels import checksum, package_url
+from conda_gpuenv.install.fetch.channels import checksum, package_url
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import CondaPackage
 from conda_gpuenv.storage import file_sha256

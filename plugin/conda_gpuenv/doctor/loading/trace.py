@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory
-from conda_gpuenv.doctor.loader import (
+from conda_gpuenv.doctor.loading.loader import (
     Process,
     Route,
 )
-from conda_gpuenv.doctor.shell import Shell
+from conda_gpuenv.doctor.loading.shell import Shell
 from conda_gpuenv.models.versions import major
 from conda_gpuenv.prefix.environment import InstalledPackage
 

@@ -9,14 +9,14 @@ from conda_gpuenv.catalog.classify import cuda_in
 from conda_gpuenv.catalog.environment_rules import judge_package
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import component_of
+from conda_gpuenv.doctor.checks.system import unlinked_names
 from conda_gpuenv.doctor.faults import Fault, Provide, Remedy, Replace, Wire, fix_hint
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, matching
-from conda_gpuenv.doctor.loader import LoadRequest
-from conda_gpuenv.doctor.shell import Shell
-from conda_gpuenv.doctor.system import unlinked_names
-from conda_gpuenv.doctor.trace import Trace
-from conda_gpuenv.doctor.tracer import Tracer
+from conda_gpuenv.doctor.loading.loader import LoadRequest
+from conda_gpuenv.doctor.loading.shell import Shell
+from conda_gpuenv.doctor.loading.trace import Trace
+from conda_gpuenv.doctor.loading.tracer import Tracer
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors
 from conda_gpuenv.models.machine import Machine

@@ -10,8 +10,8 @@ from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.sonames import sonames
 from conda_gpuenv.doctor.faults import Fault, Provide, Wire, fix_hint
 from conda_gpuenv.doctor.inventory import cuda_major_of
-from conda_gpuenv.doctor.loader import Route, try_read_binary
-from conda_gpuenv.doctor.trace import GpuLibrary, NeededLibrary, Trace
+from conda_gpuenv.doctor.loading.loader import Route, try_read_binary
+from conda_gpuenv.doctor.loading.trace import GpuLibrary, NeededLibrary, Trace
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors, warning
 from conda_gpuenv.models.machine import Machine

@@ -12,8 +12,9 @@ from queue import Empty, SimpleQueue
 
 from conda_gpuenv.indexes.download import Advance, Checksum, known_sha256
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install import conda_cache, wheel_cache
-from conda_gpuenv.install.channels import check_locked_channels, checksum, download_package
+from conda_gpuenv.install import wheel_cache
+from conda_gpuenv.install.fetch import conda_cache
+from conda_gpuenv.install.fetch.channels import check_locked_channels, checksum, download_package
 from conda_gpuenv.install.installers import unpacked
 from conda_gpuenv.install.locks import locked
 from conda_gpuenv.install.progress import Progress

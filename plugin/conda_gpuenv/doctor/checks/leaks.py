@@ -9,8 +9,8 @@ from pathlib import Path
 from conda_gpuenv.catalog.libraries import component_of
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.inventory import Inventory
-from conda_gpuenv.doctor.loader import names_in
-from conda_gpuenv.doctor.shell import Shell
+from conda_gpuenv.doctor.loading.loader import names_in
+from conda_gpuenv.doctor.loading.shell import Shell
 from conda_gpuenv.models.findings import Code, Finding, Severity, warning
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment

@@ -22,8 +22,8 @@ from conda.models.match_spec import MatchSpec
 from conda.models.prefix_graph import PrefixGraph
 from conda.models.records import PackageCacheRecord, PackageRecord
 
-from conda_gpuenv.install.conda_cache import cached_record, planned_record
-from conda_gpuenv.install.relocation import update_prefix
+from conda_gpuenv.install.fetch.conda_cache import cached_record, planned_record
+from conda_gpuenv.install.link.relocation import update_prefix
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import CondaPackage
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from conda_gpuenv.install.journal import Journal
 from conda_gpuenv.install.locks import locked
-from conda_gpuenv.install.signals import interruptible, uninterrupted
 from conda_gpuenv.install.space import nearest_existing, reporting_a_full_disk
+from conda_gpuenv.install.undo.journal import Journal
+from conda_gpuenv.install.undo.signals import interruptible, uninterrupted
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 
 PATIENCE_SECONDS = 10

@@ -22,11 +22,11 @@ from packaging.version import Version
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
-from conda_gpuenv.resolve.old_tools import WITH_PKG_RESOURCES, builds_on, older_tools
-from conda_gpuenv.resolve.source_metadata import read_source
-from conda_gpuenv.resolve.stubs import Stub
+from conda_gpuenv.sources.declared import read_source
+from conda_gpuenv.sources.old_tools import WITH_PKG_RESOURCES, builds_on, older_tools
 from conda_gpuenv.storage import cache_dir, write_atomically
 
 # uv has no other way to tell which build failed.

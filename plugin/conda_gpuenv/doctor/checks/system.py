@@ -10,8 +10,8 @@ from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.libraries import component_of
 from conda_gpuenv.doctor.faults import Fault, Install, Provide, Reinstall, Remedy, Wire, fix_hint
 from conda_gpuenv.doctor.inventory import InstalledFramework, binaries
-from conda_gpuenv.doctor.loader import LoadRequest, try_read_binary
-from conda_gpuenv.doctor.trace import DRIVER_NAMES, LIBSTDCXX, Trace
+from conda_gpuenv.doctor.loading.loader import LoadRequest, try_read_binary
+from conda_gpuenv.doctor.loading.trace import DRIVER_NAMES, LIBSTDCXX, Trace
 from conda_gpuenv.machine.driver import is_stub
 from conda_gpuenv.models.findings import Code, Finding, Severity, warning
 from conda_gpuenv.models.versions import numbers

@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from conda_gpuenv.install import snapshot
+from conda_gpuenv.install.undo import snapshot
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.pins import OURS, PINNED
 

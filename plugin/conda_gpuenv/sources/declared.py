@@ -25,7 +25,7 @@ from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage, Plan
-from conda_gpuenv.resolve.old_tools import WITH_PKG_RESOURCES
+from conda_gpuenv.sources.old_tools import WITH_PKG_RESOURCES
 from conda_gpuenv.storage import recall, remember, tomllib
 
 # The files that are read. Of the others, only the names count.

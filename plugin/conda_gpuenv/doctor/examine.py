@@ -8,23 +8,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv.catalog import rules
-from conda_gpuenv.doctor.builds import judge_installed
-from conda_gpuenv.doctor.drift import drift
+from conda_gpuenv.doctor.checks.builds import judge_installed
+from conda_gpuenv.doctor.checks.drift import drift
+from conda_gpuenv.doctor.checks.leaks import foreign_frameworks, path_leaks
+from conda_gpuenv.doctor.checks.libraries import library_faults
+from conda_gpuenv.doctor.checks.package_faults import PackageJudge
+from conda_gpuenv.doctor.checks.packages import damaged_files, overwritten_files, unmet_requirements
+from conda_gpuenv.doctor.checks.symbols import undefined_symbols
+from conda_gpuenv.doctor.checks.system import system_faults
+from conda_gpuenv.doctor.checks.toolchain import toolchain_faults
 from conda_gpuenv.doctor.faults import Fault, Remedy, doctor_command
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage, find_gpu_packages
-from conda_gpuenv.doctor.imports import check_imports
 from conda_gpuenv.doctor.inventory import Inventory
-from conda_gpuenv.doctor.leaks import foreign_frameworks, path_leaks
-from conda_gpuenv.doctor.libraries import library_faults
-from conda_gpuenv.doctor.package_faults import PackageJudge
-from conda_gpuenv.doctor.packages import damaged_files, overwritten_files, unmet_requirements
-from conda_gpuenv.doctor.selftest import TIME_LIMIT_SECONDS, Unproven, run_selftests
-from conda_gpuenv.doctor.shell import Shell
-from conda_gpuenv.doctor.symbols import undefined_symbols
-from conda_gpuenv.doctor.system import system_faults
-from conda_gpuenv.doctor.toolchain import toolchain_faults
-from conda_gpuenv.doctor.trace import Trace
-from conda_gpuenv.doctor.tracer import Tracer
+from conda_gpuenv.doctor.loading.shell import Shell
+from conda_gpuenv.doctor.loading.trace import Trace
+from conda_gpuenv.doctor.loading.tracer import Tracer
+from conda_gpuenv.doctor.run.imports import check_imports
+from conda_gpuenv.doctor.run.selftest import TIME_LIMIT_SECONDS, Unproven, run_selftests
 from conda_gpuenv.machine.detection import Detection, detect_with_slots
 from conda_gpuenv.machine.targets import current_machine
 from conda_gpuenv.machine.visible import Device, one_of_each_kind

@@ -16,7 +16,7 @@ from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.doctor.faults import Fault, Install, Remedy, Wire, fix_hint
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage
 from conda_gpuenv.doctor.inventory import Inventory
-from conda_gpuenv.doctor.shell import Shell
+from conda_gpuenv.doctor.loading.shell import Shell
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import major, series

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from conda_gpuenv.install.changes import paths_of
 from conda_gpuenv.install.installers import Installer
-from conda_gpuenv.install.journal import Journal
+from conda_gpuenv.install.undo.journal import Journal
 from conda_gpuenv.install.wheel_cache import FileSizes, is_intact, wheel_contents
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.plan import PipPackage

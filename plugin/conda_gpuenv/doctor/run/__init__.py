@@ -1,0 +1,1 @@
+"""Imports and computations in the environment's own Python."""

@@ -1,0 +1,1 @@
+"""Putting fetched packages into a prefix."""

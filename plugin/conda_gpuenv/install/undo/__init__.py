@@ -1,0 +1,1 @@
+"""Making a change to a prefix all or nothing."""
