@@ -5,7 +5,7 @@ import pytest
 
 from conda_gpuenv.models.spec import CudaSpec, FrameworkSpec, TargetSpec
 from conda_gpuenv.spec.claiming import has_gpuenv_key
-from conda_gpuenv.spec.pip_files import PipRequirements
+from conda_gpuenv.spec.readers.pip_files import PipRequirements
 
 NAME = "environment.yml"
 FULL = """\

@@ -7,7 +7,7 @@ import pytest
 
 from conda_gpuenv.models.spec import FrameworkSpec
 from conda_gpuenv.spec.loading import load_recipe
-from conda_gpuenv.spec.recipes import MAX_DEPTH
+from conda_gpuenv.spec.recipes.lookup import MAX_DEPTH
 from conda_gpuenv.storage import config_dir
 from support.sandbox import codes
 

@@ -17,10 +17,10 @@ from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.runtime.variables import left_out, settable
 from conda_gpuenv.spec.convert.adapted import with_pins_of
 from conda_gpuenv.spec.convert.conversion import convert, too_old
-from conda_gpuenv.spec.convert.files import read_listing
-from conda_gpuenv.spec.convert.installed import read_installed
+from conda_gpuenv.spec.convert.from_environment import read_installed
+from conda_gpuenv.spec.convert.from_file import read_listing
 from conda_gpuenv.spec.folders import environment_name
-from conda_gpuenv.spec.locations import OnDisk
+from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.requirements import path_from
 from conda_gpuenv.spec.starter import starter_text
 from conda_gpuenv.storage import write_atomically

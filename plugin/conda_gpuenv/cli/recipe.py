@@ -11,9 +11,9 @@ from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, print_table
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, note, redact, warning
 from conda_gpuenv.settings import Settings
-from conda_gpuenv.spec.locations import InGit, Location, OnDisk, OnWeb, as_repository, locate
-from conda_gpuenv.spec.recipe_sources import added_sources, save_sources
-from conda_gpuenv.spec.recipes import BUILT_IN, Recipe, RecipeFinder
+from conda_gpuenv.spec.recipes.added import added_sources, save_sources
+from conda_gpuenv.spec.recipes.locations import InGit, Location, OnDisk, OnWeb, as_repository, locate
+from conda_gpuenv.spec.recipes.lookup import BUILT_IN, Recipe, RecipeFinder
 from conda_gpuenv.spec.resolving import resolve
 from conda_gpuenv.spec.writing import toml_sections, toml_text
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from typing import Any, Literal
 from conda_gpuenv.models.findings import Finding
 
 SourceChoice = Literal["any", "conda", "pypi", "vendor"]
+BuildMode = Literal["wheel", "editable", "in-place"]
 FileKind = Literal["spec", "environment", "requirements", "pyproject", "conda-list"]
 
 
@@ -83,6 +84,28 @@ class TargetSpec:
 
 
 @dataclass(frozen=True)
+class FolderBuild:
+    """A folder of the project to build. What it depends on is listed in the spec, and not asked of it."""
+
+    path: str  # from the spec's folder
+    name: str  # of the distribution; for an in-place build, of the folder
+    mode: BuildMode = "wheel"  # "in-place" is `setup.py build_ext --inplace`, which installs nothing
+    optional: bool = False  # its failure is a warning
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Something that was added or built unasked."""
+
+    name: str
+    reason: str
+    source: str  # the file and line that called for it
+
+    def to_json(self) -> dict[str, str]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
 class UsedRecipe:
     name: str
     location: str  # without credentials
@@ -114,6 +137,8 @@ class Spec:
     # The hashes that a file must have one of, as "sha256:…", for each requirement such as "numpy==1.26.4".
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     project: str | None = None  # the package in `folder`, to install editable; `pip` has its dependencies
+    builds: tuple[FolderBuild, ...] = ()
+    inferred: tuple[Inference, ...] = ()
     as_of: date | None = None
     kind: FileKind = "spec"
     has_default_name: bool = False  # `name` is the folder's, and so differs between checkouts

@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, redact
 from conda_gpuenv.models.spec import ReadOptions
-from conda_gpuenv.spec.conda_list import channel_name
 from conda_gpuenv.spec.merging import CHANNELS, CONDA, FLAGS, PIP, Setting
 from conda_gpuenv.spec.problems import BadValue
+from conda_gpuenv.spec.readers.conda_list import channel_name
 from conda_gpuenv.spec.requirements import is_path, parse_pip, path_from
 from conda_gpuenv.spec.schema import validate
 

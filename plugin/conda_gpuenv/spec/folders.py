@@ -13,7 +13,7 @@ from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.spec.claiming import is_ours
 from conda_gpuenv.spec.documents import parse_toml, read_text
 from conda_gpuenv.spec.problems import invalid
-from conda_gpuenv.spec.toml_tables import Table
+from conda_gpuenv.spec.toml_table import Table
 
 _SPECS = ("spec.toml", "gpuenv.toml")
 _USUAL = ("environment.y*ml", "conda.y*ml", "requirements.txt", "pyproject.toml")

@@ -12,11 +12,11 @@ from conda_gpuenv.models.spec import ReadOptions, Spec
 from conda_gpuenv.spec.documents import read_text
 from conda_gpuenv.spec.flags import apply_flags, with_absolute_paths
 from conda_gpuenv.spec.folders import choose_file, environment_name, project_folder
-from conda_gpuenv.spec.locations import OnDisk
 from conda_gpuenv.spec.merging import CHANNELS
 from conda_gpuenv.spec.problems import MAX_FINDINGS, invalid
-from conda_gpuenv.spec.reading import KINDS, read_contents, require_no_extras
-from conda_gpuenv.spec.recipes import Recipe, RecipeFinder
+from conda_gpuenv.spec.readers.kinds import KINDS, read_contents, require_no_extras
+from conda_gpuenv.spec.recipes.locations import OnDisk
+from conda_gpuenv.spec.recipes.lookup import Recipe, RecipeFinder
 from conda_gpuenv.spec.resolving import Resolved, build_spec, concealed_options, resolve
 
 _NO_FLAGS = ReadOptions()

@@ -24,10 +24,10 @@ from conda_gpuenv.models.spec import (
     UsedRecipe,
 )
 from conda_gpuenv.spec import ranges
-from conda_gpuenv.spec.locations import OnDisk
 from conda_gpuenv.spec.merging import CONDA, FIND_LINKS, FLAGS, PIP, Setting, merge, settings_of, tables_of
 from conda_gpuenv.spec.problems import BadValue, invalid, quoted
-from conda_gpuenv.spec.recipes import BUILT_IN, Recipe, RecipeFinder
+from conda_gpuenv.spec.recipes.locations import OnDisk
+from conda_gpuenv.spec.recipes.lookup import BUILT_IN, Recipe, RecipeFinder
 from conda_gpuenv.spec.requirements import is_url, parse_conda, path_from, project_path
 from conda_gpuenv.spec.writing import inline
 

@@ -9,9 +9,9 @@ from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import with_needs
 from conda_gpuenv.models.findings import Code, Finding, redact, warning
 from conda_gpuenv.spec import ranges
-from conda_gpuenv.spec.convert.dependencies import cpu_twins_to_keep, plain_conda, plain_pip
 from conda_gpuenv.spec.convert.draft import Constraint, Priority, SpecDraft, truncate_version
 from conda_gpuenv.spec.convert.indexes import convert_sources
+from conda_gpuenv.spec.convert.sorting import cpu_twins_to_keep, plain_conda, plain_pip
 from conda_gpuenv.spec.merging import Setting, settings_of, tables_of
 
 # What a framework may want beyond the libraries that it always gets.

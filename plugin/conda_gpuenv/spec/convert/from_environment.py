@@ -15,8 +15,8 @@ from conda_gpuenv.catalog.classify import classify, package_info
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage, requirement_name
 from conda_gpuenv.prefix.record import Record, read_record
-from conda_gpuenv.spec.conda_list import channel_name
-from conda_gpuenv.spec.convert import packages
+from conda_gpuenv.spec.convert import left_out
+from conda_gpuenv.spec.readers.conda_list import channel_name
 from conda_gpuenv.spec.schema import validate
 
 
@@ -36,7 +36,7 @@ def read_installed(prefix: Path) -> dict[str, Any]:
             return True
         if info.is_nvidia:
             return "cudnn" in info.components or name not in needed
-        return name != "python" and not packages.is_runtime(name) and (name in asked or name not in needed)
+        return name != "python" and not left_out.is_runtime(name) and (name in asked or name not in needed)
 
     channels = Counter(channel_name(p.conda_record.get("channel", "")) for p in conda.values())
     tables = {

@@ -14,17 +14,17 @@ from conda_gpuenv.catalog.frameworks import framework_named
 from conda_gpuenv.models.findings import Finding, Refusal, warning
 from conda_gpuenv.spec.documents import parse_toml
 from conda_gpuenv.spec.fields import canonical_key
-from conda_gpuenv.spec.locations import SUFFIX, InGit, Location, OnDisk, OnWeb, is_address, locate
 from conda_gpuenv.spec.problems import choices, invalid, quoted
-from conda_gpuenv.spec.recipe_sources import added_sources
-from conda_gpuenv.spec.remote import Remote
+from conda_gpuenv.spec.recipes.added import added_sources
+from conda_gpuenv.spec.recipes.locations import SUFFIX, InGit, Location, OnDisk, OnWeb, is_address, locate
+from conda_gpuenv.spec.recipes.remote import Remote
 from conda_gpuenv.spec.schema import validate
 
 MAX_DEPTH = 32
 MAX_RECIPES = 256
 BUILT_IN = "built-in"
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel holds the recipes inside the package; a checkout has them at its root.
 _SHIPPED = OnDisk(next(filter(Path.is_dir, [_PACKAGE / "recipes"]), _PACKAGE.parents[1] / "recipes"))
 _NOT_RECIPES = ("pyproject.toml", "pixi.toml", "ruff.toml", "Cargo.toml")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from conda_gpuenv.spec.contents import FileContents
 from conda_gpuenv.spec.problems import BadValue
+from conda_gpuenv.spec.readers.file_contents import FileContents
 from conda_gpuenv.spec.requirements import is_url, parse_conda
 from conda_gpuenv.spec.schema import validate
 

@@ -17,7 +17,7 @@ from conda_gpuenv.catalog.classify import PackageInfo, classify, cuda_in, packag
 from conda_gpuenv.catalog.frameworks import Framework
 from conda_gpuenv.models.pip_requirements import marker_holds
 from conda_gpuenv.spec import ranges
-from conda_gpuenv.spec.convert import packages
+from conda_gpuenv.spec.convert import left_out
 from conda_gpuenv.spec.convert.draft import Constraint, Priority, SpecDraft, truncate_version
 from conda_gpuenv.spec.problems import BadValue
 from conda_gpuenv.spec.requirements import CondaRequirement, parse_conda, parse_pip, pip_name
@@ -53,14 +53,14 @@ def _is_cpu_twin(framework: Framework, name: str) -> bool:
 def plain_conda(draft: SpecDraft, entries: Sequence[str]) -> Iterator[str]:
     """Yield the entries that stay dependencies, and add the others to `draft`."""
     parsed = {entry: parse_conda(entry) for entry in entries}
-    is_export = sum(packages.is_runtime(canonicalize_name(r.name)) for r in parsed.values() if r.version) > 3
+    is_export = sum(left_out.is_runtime(canonicalize_name(r.name)) for r in parsed.values() if r.version) > 3
     for entry, requirement in parsed.items():
         name = canonicalize_name(requirement.name)
         if _take_limits(
             draft, name, requirement.version, f"{requirement.build} {requirement.options}", entry
         ):
             draft.limit_cuda(Priority.SOURCE, cuda_in(requirement.channel), entry)
-        elif is_export and packages.is_runtime(name):
+        elif is_export and left_out.is_runtime(name):
             draft.leave_out(requirement.name, _RUNTIME)
         elif entry != "pip":  # every environment has it
             yield _without_build(draft, requirement, entry)
@@ -134,7 +134,7 @@ def _take_limits(draft: SpecDraft, name: str, version: str, build: str, entry: s
         draft.python.append(Constraint(Priority.PACKAGE, _range(draft, version, entry), entry))
     elif info.framework:
         _take_framework(draft, info.framework, name, version, build, entry)
-    elif name in packages.BUILD_SELECTORS:
+    elif name in left_out.BUILD_SELECTORS:
         draft.leave_out(entry, _CPU)
     elif info.is_nvidia:
         _take_library(draft, info, _range(draft, version, entry), entry)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.spec import ReadOptions
-from conda_gpuenv.spec.conda_list import is_conda_list, read_conda_list
-from conda_gpuenv.spec.contents import FileContents
 from conda_gpuenv.spec.documents import is_yaml, parse_toml
-from conda_gpuenv.spec.environment_file import read_environment_file
-from conda_gpuenv.spec.pip_files import read_requirements_file
 from conda_gpuenv.spec.problems import invalid
-from conda_gpuenv.spec.pyproject import read_pyproject
+from conda_gpuenv.spec.readers.conda_list import is_conda_list, read_conda_list
+from conda_gpuenv.spec.readers.environment_file import read_environment_file
+from conda_gpuenv.spec.readers.file_contents import FileContents
+from conda_gpuenv.spec.readers.pip_files import read_requirements_file
+from conda_gpuenv.spec.readers.pyproject import read_pyproject
 from conda_gpuenv.spec.schema import validate
 
 KINDS = "Give a requirements.txt, a pyproject.toml, an environment.yml or a spec."

@@ -10,15 +10,15 @@ from typing import Any
 
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, errors, warning
 from conda_gpuenv.models.spec import ReadOptions
-from conda_gpuenv.spec.conda_list import channel_name
 from conda_gpuenv.spec.documents import read_text
 from conda_gpuenv.spec.flags import apply_flags
 from conda_gpuenv.spec.folders import choose_file
-from conda_gpuenv.spec.locations import OnDisk
 from conda_gpuenv.spec.merging import tables_of
 from conda_gpuenv.spec.problems import MAX_FINDINGS, invalid
-from conda_gpuenv.spec.reading import KINDS, read_contents
-from conda_gpuenv.spec.recipes import Recipe
+from conda_gpuenv.spec.readers.conda_list import channel_name
+from conda_gpuenv.spec.readers.kinds import KINDS, read_contents
+from conda_gpuenv.spec.recipes.locations import OnDisk
+from conda_gpuenv.spec.recipes.lookup import Recipe
 from conda_gpuenv.spec.resolving import settings_in
 
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from conda_gpuenv.models.findings import Code, Finding, warning
-from conda_gpuenv.spec.contents import FileContents
 from conda_gpuenv.spec.documents import MAX_NESTING, read_text
 from conda_gpuenv.spec.folders import project_folder
 from conda_gpuenv.spec.problems import BadValue, invalid, quoted
+from conda_gpuenv.spec.readers.file_contents import FileContents
 from conda_gpuenv.spec.requirements import hash_key, is_path, is_url, parse_limit, parse_pip, path_from
 from conda_gpuenv.spec.schema import validate
 

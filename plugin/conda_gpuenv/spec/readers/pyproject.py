@@ -13,15 +13,15 @@ from packaging.utils import canonicalize_name
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec import ranges
-from conda_gpuenv.spec.contents import FileContents
 from conda_gpuenv.spec.documents import MAX_NESTING, read_text
 from conda_gpuenv.spec.merging import settings_of, tables_of
-from conda_gpuenv.spec.pip_files import PipRequirements
 from conda_gpuenv.spec.problems import BadValue, choices, invalid, quoted
+from conda_gpuenv.spec.readers.file_contents import FileContents
+from conda_gpuenv.spec.readers.pip_files import PipRequirements
+from conda_gpuenv.spec.readers.uv_settings import apply_uv_settings
 from conda_gpuenv.spec.requirements import parse_pip
 from conda_gpuenv.spec.schema import validate
-from conda_gpuenv.spec.toml_tables import Table
-from conda_gpuenv.spec.uv_settings import apply_uv_settings
+from conda_gpuenv.spec.toml_table import Table
 
 _NAME = re.compile(r"[a-z0-9](?:[\w.-]*[a-z0-9])?", re.ASCII | re.I)
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from conda_gpuenv.models.findings import redact
 from conda_gpuenv.spec.documents import read_text
 from conda_gpuenv.spec.problems import invalid
-from conda_gpuenv.spec.remote import Remote
+from conda_gpuenv.spec.recipes.remote import Remote
 
 SUFFIX = ".toml"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from conda_gpuenv.models.findings import Code, Finding, Refusal, warning
-from conda_gpuenv.spec.contents import FileContents
 from conda_gpuenv.spec.fields import as_list, canonical_key
 from conda_gpuenv.spec.merging import settings_of, tables_of
-from conda_gpuenv.spec.pip_files import PipRequirements
 from conda_gpuenv.spec.problems import MAX_FINDINGS, BadValue, choices, closest, invalid, quoted
+from conda_gpuenv.spec.readers.file_contents import FileContents
+from conda_gpuenv.spec.readers.pip_files import PipRequirements
 from conda_gpuenv.spec.requirements import parse_conda
 from conda_gpuenv.spec.schema import SpecFile, require_distinct, validate
 from conda_gpuenv.spec.yaml_documents import parse_yaml

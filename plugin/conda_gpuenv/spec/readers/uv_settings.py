@@ -18,10 +18,10 @@ from conda_gpuenv.models.findings import Finding, note, redact
 from conda_gpuenv.models.pip_requirements import marker_holds
 from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec.documents import parse_toml, read_text
-from conda_gpuenv.spec.pip_files import PipRequirements
 from conda_gpuenv.spec.problems import choices, invalid, quoted
+from conda_gpuenv.spec.readers.pip_files import PipRequirements
 from conda_gpuenv.spec.requirements import is_url, parse_pip, path_from
-from conda_gpuenv.spec.toml_tables import Table
+from conda_gpuenv.spec.toml_table import Table
 
 _VENDOR_INDEX = re.compile(r"(.+)/(cu\d+|cpu|xpu|rocm[\d.]+)/?")
 

@@ -1,0 +1,1 @@
+"""Specs with a name, kept where others can use them."""
