@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -31,17 +32,51 @@ def config_dir() -> Path:
 
 
 def write_atomically(path: Path, content: str | bytes, *, keep_mode: bool = False) -> None:
-    """Replace `path`, never write into it: installed files are hard links into package caches."""
+    """Replace `path`, never write into it: installed files are hard links into package caches.
+
+    With `keep_mode`, the new file has the old one's permissions and, where we may give them, its owners.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with temporary.open("wb") as stream:
             if keep_mode and path.exists():  # before the content, which may be private
-                temporary.chmod(path.stat().st_mode)
+                _take_over_access(path, temporary)
             stream.write(content.encode() if isinstance(content, str) else content)
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _take_over_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    if sys.platform != "win32":
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):  # only root may give a file away
+            with suppress(OSError):
+                os.chown(new, owner, group)
+    shutil.copystat(old, new)  # the mode, and the extended attributes that hold access lists
+
+
+def is_writable(path: Path) -> bool:
+    """Whether a user's file may be replaced. One that is marked as read-only may not, even by root."""
+    real = path.resolve()
+    return bool(real.stat().st_mode & 0o222) and os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+
+
+def require_writable_file(path: Path) -> None:
+    if path.is_dir():
+        raise Refusal.of(Code.INVALID_FILE, f"{path} is a folder.", "Name a file.")
+    if path.is_file() and not is_writable(path):
+        raise Refusal.of(Code.INVALID_FILE, f"{path} is read-only for you.", "Make it writable, or move it.")
+
+
+def write_users_file(path: Path, content: str | bytes) -> None:
+    """Write a file that the user keeps. A link stays a link, and the file keeps its owner and its mode."""
+    require_writable_file(path)
+    if path.exists() and not path.is_file():  # a device or a pipe
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    else:
+        write_atomically(path.resolve(), content, keep_mode=True)
 
 
 def refuse_newer_format(document: object, newest: int, path: Path) -> None:

@@ -57,6 +57,7 @@ class PipPackage:
     # For git, "git+URL@COMMIT"; for a directory, its absolute path.
     url: str = ""
     origin: str = "index"  # "index", "url", or a vendor's key and path such as "pytorch/cu126"
+    ref: str = ""  # for git, the branch or tag that was asked for, or "HEAD"; empty if that is not known
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ class Preferences:
     conda: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # version and build
     pip: Mapping[str, str] = field(default_factory=dict)  # version
     pins: tuple[str, ...] = ()
+    git: tuple[PipPackage, ...] = ()  # each keeps its commit for as long as its `ref` is asked for
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Preferences:
@@ -162,6 +164,7 @@ class Preferences:
             plan.cuda,
             {package.name: (package.version, package.build) for package in plan.conda},
             {package.name: package.version for package in plan.pip},
+            git=tuple(package for package in plan.pip if package.kind == "git"),
         )
 
 

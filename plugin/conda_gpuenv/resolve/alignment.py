@@ -34,7 +34,12 @@ def preferences_like(plans: Sequence[Plan], own: Plan | None) -> Preferences:
         frameworks |= Preferences.from_plan(plan).frameworks
     held = Preferences.from_plan(own) if own else Preferences()
     return Preferences(
-        frameworks={**frameworks, **held.frameworks}, conda={**conda, **held.conda}, pip={**pip, **held.pip}
+        frameworks={**frameworks, **held.frameworks},
+        conda={**conda, **held.conda},
+        pip={**pip, **held.pip},
+        git=tuple(
+            {p.name: p for plan in (*reversed(plans), own) if plan for p in plan.pip if p.ref}.values()
+        ),
     )
 
 

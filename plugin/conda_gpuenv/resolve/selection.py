@@ -121,6 +121,7 @@ def _request(problem: Problem, offers: Offers, python: str, source_builds: Sourc
         overrides=problem.requirements.spec.overrides,
         offers=tuple(dict.fromkeys(stubs)),
         preferences=tuple({**problem.preferences.pip, **preferred}.items()),
+        git=problem.preferences.git,
         source_builds=source_builds,
     )
 

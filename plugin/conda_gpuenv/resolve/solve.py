@@ -130,6 +130,7 @@ def _wheel_request(
         hashes=frozenset().union(*problem.requirements.hashes.values()),
         stubs=tuple(stub for wheels in chosen for stub in wheels.stubs),
         preferences=tuple(problem.preferences.pip.items()),
+        git=problem.preferences.git,
         source_builds=selection.source_builds,
     )
     return [package for wheels in chosen for package in wheels.packages], request

@@ -18,7 +18,7 @@ from urllib.parse import unquote, urlsplit
 import tomli_w
 from packaging.version import Version
 
-from conda_gpuenv.credentials import conceal_link
+from conda_gpuenv.credentials import conceal_link, expand
 from conda_gpuenv.indexes.index import IndexFile, configured_files
 from conda_gpuenv.indexes.network import Network, local_path, requirement_with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
@@ -58,6 +58,7 @@ class UvRequest:
     stubs: tuple[Stub, ...] = ()  # each is the only version of its package
     offers: tuple[Stub, ...] = ()  # these stand beside the indexes' versions
     preferences: tuple[tuple[str, str], ...] = ()  # names and versions
+    git: tuple[PipPackage, ...] = ()  # the commits to keep
     source_builds: SourceBuilds = SourceBuilds.AVOID
     only_binary: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
@@ -198,7 +199,10 @@ def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> li
     stubs = [f"{stub.name} @ {stub.write(output.parent).as_uri()}" for stub in request.stubs]
     constraints.write_text("\n".join([*stubs, *request.constraints]), encoding="utf-8")
     # uv prefers the versions that its output file already holds.
-    preferred = [{"name": name, "version": version} for name, version in request.preferences if version]
+    preferred: list[dict[str, Any]] = [
+        {"name": name, "version": version} for name, version in request.preferences if version
+    ]
+    preferred += [_kept_commit(package) for package in request.git if package.ref]
     output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "gpuenv", "packages": preferred}))
     arguments = ["pip", "compile", "-", "--constraints", str(constraints), "--output-file", str(output)]
     arguments += ["--python", sys.executable, "--python-version", request.python, "--no-sources"]
@@ -208,6 +212,14 @@ def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> li
         overrides.write_text("\n".join(request.overrides), encoding="utf-8")
         arguments += ["--overrides", str(overrides)]
     return arguments
+
+
+def _kept_commit(package: PipPackage) -> dict[str, Any]:
+    repository, _, commit = package.url.partition("#")[0].rpartition("@")
+    vcs = {"type": "git", "url": expand(repository).removeprefix("git+"), "commit-id": commit}
+    if package.ref != "HEAD":
+        vcs["requested-revision"] = package.ref
+    return {"name": package.name, "vcs": vcs}
 
 
 def _is_cache_fault(status: int, output: str) -> bool:
@@ -231,7 +243,9 @@ def _package(entry: Mapping[str, Any], folder: Path, request: UvRequest, machine
     if vcs := entry.get("vcs"):
         inside = f"#subdirectory={vcs['subdirectory']}" if vcs.get("subdirectory") else ""
         url = f"git+{conceal_link(vcs['url'])}@{vcs['commit-id']}{inside}"
-        return PipPackage(name, version, "git", url=url, origin="url")
+        return PipPackage(
+            name, version, "git", url=url, origin="url", ref=vcs.get("requested-revision", "HEAD")
+        )
     if directory := entry.get("directory"):
         path = str((folder / directory["path"]).resolve())
         kind: Any = "editable" if directory.get("editable") else "directory"
