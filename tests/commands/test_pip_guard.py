@@ -214,3 +214,22 @@ def test_an_older_environment_gains_the_guard_and_a_clone_keeps_it(paddle, monke
     paddle.paddle("2.6.1")
     assert "(constraint)" in run_pip(paddle, "install", "paddlepaddle-gpu==2.6.1")[1]
     assert "No solution" in run_uv(paddle, "install", "paddlepaddle-gpu==2.6.1")[1]
+
+
+def test_pip_and_uv_keep_to_the_limits_of_the_catalog_and_of_the_gpu_packages(workspace):
+    workspace.cuda_11().paddle(requires=["numpy>=1.13", "proto<4"])
+    for name, version in [("paddleocr", "2.9"), ("paddleocr", "3.0"), ("proto", "3.1"), ("proto", "4.0")]:
+        workspace.wheel(name, version)
+    workspace.wheel("numpy", "2.2.0")
+    workspace.wheel("modern", "1.0", "numpy>=2")
+    workspace.wheel("plain", "1.0", "proto")
+    workspace.create('frameworks.paddle = "2.6"')
+    add_pip(workspace.prefix)
+    assert run_pip(workspace, "install", "--upgrade", "paddleocr", "proto")[0] == 0
+    assert run_pip(workspace, "install", "modern")[0] and run_uv(workspace, "install", "modern")[0]
+    assert run_pip(workspace, "install", "--force-reinstall", "proto")[0] == 0
+    assert [versions(workspace)[name] for name in ("paddleocr", "proto", "numpy")] == ["2.9", "3.1", "1.26.4"]
+    # A change that was made with the guard off stays.
+    assert run_pip(workspace, "install", "proto==4.0", env=OFF)[0] == 0
+    assert run_pip(workspace, "install", "plain")[0] == 0
+    assert versions(workspace)["proto"] == "4.0"

@@ -1,6 +1,7 @@
 """What pip and uv are told about an environment, so that they leave its GPU packages alone.
 
 A constraints file pins those packages, and forbids the other distributions that install the same files.
+It also keeps other packages, such as NumPy, within the versions that the GPU packages work with.
 Where an installed package requires one of the others by name, a placeholder says that it is provided.
 """
 
@@ -13,7 +14,7 @@ from pathlib import Path
 from conda_gpuenv.catalog import read_data
 from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.catalog.cuda import releases
-from conda_gpuenv.catalog.frameworks import Framework
+from conda_gpuenv.catalog.frameworks import Framework, frameworks, within
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.catalog.packages import packages
 from conda_gpuenv.models.versions import numbers
@@ -24,6 +25,7 @@ from conda_gpuenv.runtime.loader.pip_guard import (
     SWITCH,
     forbid,
     installed_versions,
+    limit,
     normalise,
     pin,
 )
@@ -56,7 +58,8 @@ def guard_files(environment: Environment, record: Record) -> dict[str, bytes]:
     site = environment.site_packages.relative_to(environment.prefix).as_posix()
     files = {f"{site}/{path}": text for each in placeholders.items() for path, text in _placeholder(*each)}
 
-    lines = {name: forbid(name) for name in forbidden - installed.keys()}
+    lines = _limits(environment, record, installed, pinned - nvidia)
+    lines |= {name: forbid(name) for name in forbidden - installed.keys()}
     lines |= {name: pin(name, placeholders[name]) for name in forbidden & placeholders.keys()}
     lines |= {name: pin(name, installed[name]) for name in pinned if not _is_editable(environment, name)}
     if lines and not is_switched_off(record.variables.get(SWITCH, "")):
@@ -102,13 +105,48 @@ def _catalog_packages(
     return pinned, twins
 
 
+def _limits(
+    environment: Environment, record: Record, installed: dict[str, str], gpu_packages: set[str]
+) -> dict[str, str]:
+    """Return a line for each package of which the GPU packages work with only some versions.
+
+    pip heeds neither the catalog, nor conda's records, nor what an installed package requires.
+    """
+    if not gpu_packages:
+        return {}
+    from conda_gpuenv.models.pip_requirements import requirements_in_effect  # slow to import
+
+    texts = [
+        text
+        for name in sorted(gpu_packages & environment.distributions.keys())
+        if not _is_editable(environment, name)
+        for text in environment.distributions[name].requires
+    ]
+    for name, build in record.frameworks.items():
+        framework, channel = frameworks()[name], None
+        for package in environment.packages_of(framework):
+            if package.manager == "conda":
+                channel = re.sub(r"/(noarch|\w+-(64|aarch64))$", "", package.conda_record.get("channel", ""))
+                texts += [text for text in package.requires if requirement_name(text) in installed]
+        for need in framework.needs:
+            if need.applies_to(build["version"], environment.platform, channel):
+                texts += [*need.limits, *need.python]
+    limits: dict[str, set[str]] = {}
+    for each in requirements_in_effect(texts, environment.python_version, environment.platform, ()):
+        name = normalise(each.name)
+        # What the plan has overridden is no limit.
+        if each.specifier and (name not in installed or within(installed[name], str(each.specifier))):
+            limits.setdefault(name, set()).update(map(str, each.specifier))
+    return {name: limit(name, ",".join(sorted(parts))) for name, parts in limits.items()}
+
+
 def _extensions(environment: Environment, gpu_packages: Collection[str]) -> set[str]:
     """Return the distributions that require a framework and hold compiled code, catalogued or not."""
-    frameworks = {name for name in gpu_packages if (info := classify(name)) and info.framework}
+    linked = {name for name in gpu_packages if (info := classify(name)) and info.framework}
     return {
         name
         for name, package in environment.distributions.items()
-        if any(requirement_name(text) in frameworks and "extra" not in text for text in package.requires)
+        if any(requirement_name(text) in linked and "extra" not in text for text in package.requires)
         and any(file.endswith((".so", ".pyd")) for file in package.files)
     }
 

@@ -17,7 +17,7 @@ from .trigger import is_switched_off
 SWITCH = "CONDA_GPUENV_PIP_GUARD"
 CONSTRAINTS = "etc/gpuenv/constraints.txt"
 _HINT = """\
-conda-gpuenv keeps pip from replacing this environment's GPU packages: {names}.
+conda-gpuenv keeps pip from changing what this environment's GPU packages need: {names}.
   `conda gpuenv add` and `conda gpuenv update` change them together, to versions that run.
   To let pip do it all the same, set {switch}=off for that command."""
 
@@ -48,6 +48,11 @@ def pin(name: str, version: str) -> str:
 
 def forbid(name: str) -> str:
     return f"{name}<0"
+
+
+def limit(name: str, versions: str) -> str:
+    """The space tells a limit, within which pip may change the package, from a pin."""
+    return f"{name} {versions}"
 
 
 def hook(name: str, path: Any) -> Any:
@@ -87,14 +92,25 @@ def _constraints(reinstalling: bool) -> "dict[str, str]":
     So pip never undoes a change that the user has made with the guard off.
     """
     with open(os.path.join(sys.prefix, CONSTRAINTS), encoding="utf-8", errors="replace") as file:
-        lines = re.findall(r"^(([\w.-]+)[<=]\S+)", file.read(), re.M)
+        lines = re.findall(r"^(([\w.-]+)( ?)([<>=!~]\S+))", file.read(), re.M)
     installed, constraints = installed_versions(_site()), {}
-    for line, name in lines:
-        if reinstalling:  # the index's file of the same version may be a build for another CUDA, or for none
+    for line, name, is_limit, versions in lines:
+        if is_limit:
+            if name not in installed or _is_within(installed[name], versions):
+                constraints[name] = line
+        elif reinstalling:  # the index's file of that version may be a build for another CUDA, or for none
             constraints[name] = forbid(name)
         else:
             constraints[name] = pin(name, installed[name]) if name in installed else line
     return constraints
+
+
+def _is_within(version: str, versions: str) -> bool:
+    from pip._vendor.packaging.specifiers import SpecifierSet
+
+    with suppress(ValueError):
+        return bool(SpecifierSet(versions).contains(version, prereleases=True))
+    return False
 
 
 def _run(run: Any, command: Any, options: Any, args: Any) -> Any:
