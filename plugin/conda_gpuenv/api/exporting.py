@@ -14,6 +14,7 @@ from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.models.findings import Code, Refusal, note
 from conda_gpuenv.models.plan import Plan
+from conda_gpuenv.runtime.secrets import run_time_notes
 from conda_gpuenv.storage import write_atomically
 
 FORMATS = {"environment-yml": environment_yml, "explicit": explicit, "requirements": requirements}
@@ -59,6 +60,7 @@ def export(
     else:
         text = FORMATS[format].render(plan, source, planner.network)
         notes = (note(LOSSES),) if plan.cuda else ()
+    notes += tuple(run_time_notes(plan.variables))
     files = {output: text} if output else {}
     if output and format == "explicit" and plan.pip:
         beside = output.with_name(f"{output.stem}-requirements.txt")

@@ -15,6 +15,7 @@ from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Spec, TargetSpec
+from conda_gpuenv.runtime.secrets import run_time_notes
 from conda_gpuenv.storage import write_atomically
 
 
@@ -69,7 +70,9 @@ def lock(
         write_atomically(path, lockfile.lock_text(new, path.absolute().parent, spec.relative_paths))
     refused = [target for target in result.targets if not isinstance(target[1], Plan)]
     targets = (*((plan.target, plan) for plan in plans.values()), *refused)
-    return LockResult(result.findings, spec, targets, path, bool(outdated))
+    return LockResult(
+        (*result.findings, *run_time_notes(spec.variables)), spec, targets, path, bool(outdated)
+    )
 
 
 def _is_locked(machine: Machine, locked: dict[str, Plan], spec: Spec) -> bool:

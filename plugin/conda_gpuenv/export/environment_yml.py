@@ -9,6 +9,7 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.runtime.secrets import literal
 from conda_gpuenv.runtime.variables import settable
 
 
@@ -19,7 +20,7 @@ def render(plan: Plan, source: Spec | Lock, network: Network) -> str:
         "name": source.name,
         "channels": list(dict.fromkeys(package.channel for package in plan.conda)),
         "dependencies": [*conda, *([{"pip": [*pip_options(source.sources), *pip]}] if pip else [])],
-        "variables": settable(plan.variables),
+        "variables": literal(settable(plan.variables)),
     }
     yaml, stream = YAML(), io.StringIO()
     yaml.indent(mapping=2, sequence=4, offset=2)

@@ -193,9 +193,9 @@ class Installation:
                 names.append(name)
         self.journal.claim(f"{self.prefix}/{name}" for name in names)
 
-    def _wire(self) -> list[Finding]:
-        self.journal.claim(outdated(Environment(self.prefix)))
-        return wire(self.prefix)
+    def _wire(self, record: Record) -> list[Finding]:
+        self.journal.claim(outdated(Environment(self.prefix), record))
+        return wire(self.prefix, record=record)
 
     def _install(self, installer: Installer, todo: Changes) -> list[Finding]:
         packages = todo.install
@@ -204,14 +204,14 @@ class Installation:
                 install_wheels(installer, wheels, self.journal)
         if not Environment(self.prefix).is_virtualenv:
             write_record(self.prefix, todo.record)
-        findings = self._wire()
+        findings = self._wire(todo.record)
         # A build runs in the activated environment, with its compiler and CUDA_HOME.
         if sources := [package for package in packages if package.kind != "wheel"]:
             for package in sources:
                 with self.progress.step(f"Building {package.name}"):
                     build(installer, package, self.fetched.pip.get(package.name))
                 claim_installed(self.journal, [package.name])
-            findings = self._wire()
+            findings = self._wire(todo.record)
         installed = Environment(self.prefix).wheels
         for package in packages:
             if package.name not in installed:

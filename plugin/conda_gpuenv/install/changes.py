@@ -176,7 +176,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True) -> Changes:
         link=(*link, *relinked),
         uninstall=tuple(uninstall),
         install=tuple(install),
-        settings=_settings(old) != _settings(record) or bool(outdated(environment)),
+        settings=_settings(old) != _settings(record) or bool(outdated(environment, record)),
         kept=tuple(kept),
         unpruned=tuple(unpruned),
         forget=(*cloned, *(spec for spec in old.requested if spec not in record.requested)),

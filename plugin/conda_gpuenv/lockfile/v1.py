@@ -22,6 +22,7 @@ from conda_gpuenv.models.machine import Capability, Gpu, Machine
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
 from conda_gpuenv.models.spec import SourceSettings
 from conda_gpuenv.prefix.record_v1 import PIN
+from conda_gpuenv.runtime.secrets import concealed
 
 FORMAT = 1
 
@@ -211,7 +212,7 @@ def _load_plan(
         pip=_look_up(row.pip, pip, f"{where}.pip"),
         frameworks=builds,
         cudnn_build=cudnn_build,
-        variables=document.variables,
+        variables=concealed(document.variables),  # the first locks held secrets
     )
 
 

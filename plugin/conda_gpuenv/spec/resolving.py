@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from conda_gpuenv.catalog.classify import split_version
-from conda_gpuenv.credentials import URL_IN_REQUIREMENT, conceal, disarm, expand
+from conda_gpuenv.credentials import MASK, URL_IN_REQUIREMENT, conceal, disarm, expand
 from conda_gpuenv.models.findings import Code, redact, warning
 from conda_gpuenv.models.spec import (
     CudaSpec,
@@ -23,6 +23,7 @@ from conda_gpuenv.models.spec import (
     TargetSpec,
     UsedRecipe,
 )
+from conda_gpuenv.runtime.secrets import concealed, is_secret
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.merging import CONDA, FIND_LINKS, FLAGS, PIP, Setting, merge, settings_of, tables_of
 from conda_gpuenv.spec.problems import BadValue, invalid, quoted
@@ -147,7 +148,9 @@ def _without_credentials(resolved: Resolved) -> Iterator[Setting]:
 def _sources_and_variables(settings: Sequence[Setting]) -> Iterator[str]:
     for setting in settings:
         names_a_source = setting.key in (PIP, CONDA) and re.search("://|::|@|channel|url", setting.value)
-        if setting.key[1:] and (setting.key[0] in ("sources", "variables") or names_a_source):
+        if setting.key[0] == "variables" and setting.key[1:] and is_secret(setting.key[1], setting.value):
+            yield f"{'.'.join(setting.key)} = {MASK}"
+        elif setting.key[1:] and (setting.key[0] in ("sources", "variables") or names_a_source):
             yield redact(f"{'.'.join(setting.key)} = {inline(setting.value)}")
 
 
@@ -192,7 +195,7 @@ def build_spec(resolved: Resolved, file: str, folder: Path, *, is_recipe: bool) 
         overrides=tuple(dependencies.get("overrides", ())),
         as_of=date.fromisoformat(tables["as-of"]) if "as-of" in tables else None,
         sources=_source_settings(tables.get("sources", {})),
-        variables=tables.get("variables", {}),
+        variables=concealed(tables.get("variables", {})),
         targets={
             name: TargetSpec(**{**target, "gpus": tuple(target.get("gpus", ()))})
             for name, target in tables.get("targets", {}).items()

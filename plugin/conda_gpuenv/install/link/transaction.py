@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import shlex
+import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -22,6 +23,7 @@ from conda.models.match_spec import MatchSpec
 from conda.models.prefix_graph import PrefixGraph
 from conda.models.records import PackageCacheRecord, PackageRecord
 
+from conda_gpuenv.credentials import redact
 from conda_gpuenv.install.fetch.conda_cache import cached_record, planned_record
 from conda_gpuenv.install.link.relocation import update_prefix
 from conda_gpuenv.models.findings import Code, Refusal
@@ -77,6 +79,7 @@ def _transaction_settings() -> Iterator[None]:
     # Its advice on pip is for environments whose pip packages nobody has planned.
     advice = logging.getLogger("conda.conda_pypi.main")
     was_disabled, advice.disabled = advice.disabled, True
+    arguments, sys.argv = sys.argv, list(map(redact, sys.argv))  # conda writes them into the history
     gc.disable()  # several objects are made for each file, and none is garbage before the end
     try:
         # The journal undoes a failure, and only a finished environment is registered.
@@ -85,6 +88,7 @@ def _transaction_settings() -> Iterator[None]:
     finally:
         _stop_scripts()
         gc.enable()
+        sys.argv = arguments
         advice.disabled = was_disabled
 
 

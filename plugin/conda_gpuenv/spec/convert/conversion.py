@@ -8,6 +8,7 @@ from typing import Any
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import with_needs
 from conda_gpuenv.models.findings import Code, Finding, redact, warning
+from conda_gpuenv.runtime.secrets import is_secret, reference
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.convert.draft import Constraint, Priority, SpecDraft, truncate_version
 from conda_gpuenv.spec.convert.indexes import convert_sources
@@ -95,6 +96,9 @@ def _without_secret(draft: SpecDraft, setting: Setting) -> Setting:
             key: _without_secret(draft, replace(setting, value=url)).value for key, url in value.items()
         }
         return replace(setting, value=mirrors)
+    if setting.key[0] == "variables" and isinstance(value, str) and is_secret(name := setting.key[-1], value):
+        draft.leave_out(name, "Kept without its value, which is a secret; it is passed at run time")
+        return replace(setting, value=reference(name))
     if setting.key[0] == "variables" or not isinstance(value, str) or redact(value) == value:
         return setting
     draft.leave_out(redact(value), "Kept without its credentials; write ${NAME} or use .netrc for them")
