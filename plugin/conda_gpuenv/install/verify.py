@@ -9,12 +9,12 @@ from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.lookup import find_build, remember_build
+from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.install.fetch.files import Fetched, fetch
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.resolve.cudnn import CONDA_CUDNN
 from conda_gpuenv.resolve.pypi_names import provided_by
 from conda_gpuenv.resolve.resolver import Resolver
 from conda_gpuenv.scan.builds import scan_build

@@ -4,61 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from conda_gpuenv.catalog.classify import cuda_of_conda_package
 from conda_gpuenv.catalog.libraries import components
-from conda_gpuenv.catalog.lookup import find_build
-from conda_gpuenv.catalog.rules import judge_build, judge_cudnn_match
+from conda_gpuenv.catalog.supplies import cudnn_builds, cudnn_faults, cudnn_in_channels, cudnn_range
 from conda_gpuenv.models.build import CUDNN, Build, Source
-from conda_gpuenv.models.findings import Code, Finding, errors
+from conda_gpuenv.models.findings import Code, Finding
 from conda_gpuenv.models.plan import NoSolution
-from conda_gpuenv.models.versions import major, numbers, series
+from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.explanations import distance
 from conda_gpuenv.resolve.finder import CandidateFinder
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import as_written
 
-CONDA_CUDNN = ("cudnn", "libcudnn")
-
-
-def cudnn_build(version: str, source: Source, cuda: str, platform: str, files: Sequence[str] = ()) -> Build:
-    """What the catalog knows of a cuDNN release. `files` are the identities of its packages."""
-    found = find_build(CUDNN, version, source, platform, cuda=str(major(cuda)), identities=files)
-    return found or Build(CUDNN, version, source, platform, series(cuda), identities=tuple(files))
-
 
 def offered_cudnn(finder: CandidateFinder, source: Source, cuda_major: int) -> list[Build]:
-    """The releases for one CUDA major in the channels or on the indexes, oldest first."""
-    identities: dict[str, list[str]] = {}
     if source == "conda":
-        for p in (package for name in CONDA_CUDNN for package in finder.conda.packages(name)):
-            cuda = cuda_of_conda_package(p.name, p.version, p.build, p.depends)
-            if cuda is None or major(cuda) == cuda_major:
-                identities.setdefault(p.version, []).append(p.sha256 or p.url)
-    elif wheel := components()[CUDNN].wheel_name(cuda_major):
-        for version, files in finder.releases(wheel).items():
-            identities[str(version)] = [file.identity for file in files]
-    return [
-        cudnn_build(version, source, str(cuda_major), finder.platform, identities[version])
-        for version in sorted(identities, key=numbers)
-    ]
+        return cudnn_in_channels(finder.conda.packages, cuda_major, finder.platform)
+    wheel = components()[CUDNN].wheel_name(cuda_major)
+    releases = finder.releases(wheel) if wheel else {}
+    files = {str(version): [file.identity for file in each] for version, each in releases.items()}
+    return cudnn_builds(files, source, cuda_major, finder.platform)
 
 
 def judge_cudnn(cudnn: Build, builds: Iterable[Build], problem: Problem) -> list[Finding]:
-    findings = [finding for build in builds for finding in judge_cudnn_match(build, cudnn.version)]
+    findings = cudnn_faults(cudnn, builds, problem.machine)
     wanted = problem.requirements.cudnn
     if not wanted.contains(cudnn.version):
         asker = problem.requirements.spec.place("cuda.cudnn")
         message = f"cuDNN {cudnn.version} is outside {as_written(wanted)}, which {asker} asks for."
-        findings.append(Finding(Code.UNSATISFIABLE, message))
-    return findings + judge_build(cudnn, problem.machine)
+        findings.insert(0, Finding(Code.UNSATISFIABLE, message))
+    return findings
 
 
-def suitable_cudnn(offered: Sequence[Build], builds: Sequence[Build], problem: Problem) -> list[Build]:
-    """The releases with no finding; failing that, those with only warnings. Raises NoSolution."""
+def suitable_cudnn(source: Source, cuda_major: int, builds: Sequence[Build], problem: Problem) -> str:
+    """A specifier for the releases on offer that suit. Raises NoSolution."""
     builds = [*builds, *(build for build in problem.requirements.packages if CUDNN in build.loads)]
+    offered = offered_cudnn(problem.finder, source, cuda_major)
     faults = {cudnn: judge_cudnn(cudnn, builds, problem) for cudnn in offered}
-    suitable = [cudnn for cudnn in offered if not faults[cudnn]]
-    if suitable := suitable or [cudnn for cudnn in offered if not errors(faults[cudnn])]:
+    if suitable := cudnn_range(faults):
         return suitable
     wrong_release = {Code.LIBRARY_MISMATCH, Code.UNSATISFIABLE}
     if right := [found for found in faults.values() if wrong_release.isdisjoint(f.code for f in found)]:

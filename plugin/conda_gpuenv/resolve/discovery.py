@@ -12,10 +12,10 @@ from conda_gpuenv.catalog.classify import (
 )
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import TOOLKIT
+from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
-from conda_gpuenv.resolve.cudnn import CONDA_CUDNN
 from conda_gpuenv.resolve.requirements import (
     CONDA_ONLY,
     FrameworkRequirement,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from conda_gpuenv.catalog.classify import CUDA_SELECTORS
+from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.build_set import BuildSet
 from conda_gpuenv.resolve.candidates import Candidate
-from conda_gpuenv.resolve.cudnn import CONDA_CUDNN
 from conda_gpuenv.resolve.providers import CudaProvider
 from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.resolve.wheels_on_conda import Solution

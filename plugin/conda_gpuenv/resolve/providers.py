@@ -8,13 +8,14 @@ from itertools import groupby
 
 from conda_gpuenv.catalog.cuda import cuda_of_driver, majors, releases
 from conda_gpuenv.catalog.libraries import Component, components, cuda_selector, with_needs
+from conda_gpuenv.catalog.supplies import CONDA_CUDNN, library_sources
 from conda_gpuenv.models.build import Source
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.plan import NoSolution
 from conda_gpuenv.models.versions import at_least, major, numbers, series
 from conda_gpuenv.resolve.build_set import BuildSet
 from conda_gpuenv.resolve.candidates import PYTORCH_CUDA
-from conda_gpuenv.resolve.cudnn import CONDA_CUDNN, offered_cudnn, suitable_cudnn
+from conda_gpuenv.resolve.cudnn import suitable_cudnn
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.toolchain import build_tools, no_nvcc
 
@@ -43,18 +44,15 @@ class CudaProviders:
         if not self._build_set.cudas:
             yield CudaProvider()
         candidates = self._build_set.candidates
-        if any(candidate.packages for candidate in candidates):
-            ways = [self._from_conda]
-        elif any(candidate.pins_libraries or candidate.shared_libraries for candidate in candidates):
-            ways = [self._from_wheels]
-        elif any(candidate.extras for candidate in candidates):
-            ways = [self._from_wheels, self._from_conda]
-        else:
-            ways = [self._from_conda, self._from_wheels]
+        sources = library_sources(
+            [candidate.build for candidate in candidates],
+            needs_wheels=any(each.pins_libraries or each.shared_libraries for each in candidates),
+            prefers_wheels=any(candidate.extras for candidate in candidates),
+        )
         for cudas in self._by_major():
-            for providers in ways:
+            for source in sources:
                 try:
-                    yield from providers(cudas)
+                    yield from self._from_conda(cudas) if source == "conda" else self._from_wheels(cudas)
                 except NoSolution as failure:
                     yield failure
 
@@ -106,7 +104,7 @@ class CudaProviders:
         limits = ["cudatoolkit <0a0"] if cuda_major >= 12 else []
         groups = self._by_preference(self._offered_by_conda(needed, cudas, selector))
         if self._uses_cudnn(needed):
-            choice = "|".join(f"=={version}" for version in self._suitable_cudnn("conda", cuda_major)[0])
+            choice = self._suitable_cudnn("conda", cuda_major)
             limits += [f"{name} {choice}" for name in CONDA_CUDNN]
         if cuda_major < 12 and components()["nvcc"] in needed:  # nothing else ties it to the toolkit
             groups = [[cuda] for group in groups for cuda in reversed(group)]
@@ -188,9 +186,7 @@ class CudaProviders:
                 yield f"{name}>={cudas[0]},<{end}"
         is_decided = any(c.brings_libraries and c.build.cudnn for c in self._build_set.candidates)
         if self._uses_cudnn(needed) and not is_decided:
-            suitable, others = self._suitable_cudnn("pypi", cuda_major)
-            holes = [f"!={v}" for v in others if numbers(suitable[0]) < numbers(v) < numbers(suitable[-1])]
-            bounds = ",".join([f">={suitable[0]}", f"<={suitable[-1]}", *holes])
+            bounds = self._suitable_cudnn("pypi", cuda_major)
             yield f"{components()['cudnn'].wheel_name(cuda_major)}{bounds}"
 
     def _zlibwapi(self, needed: Sequence[Component]) -> list[str]:
@@ -206,12 +202,9 @@ class CudaProviders:
             for candidate in self._build_set.candidates
         )
 
-    def _suitable_cudnn(self, source: Source, cuda_major: int) -> tuple[list[str], list[str]]:
-        """The versions that suit and those that do not, oldest first."""
-        offered = offered_cudnn(self._finder, source, cuda_major)
+    def _suitable_cudnn(self, source: Source, cuda_major: int) -> str:
         builds = [candidate.build for candidate in self._build_set.candidates]
-        suitable = suitable_cudnn(offered, builds, self._problem)
-        return [b.version for b in suitable], [b.version for b in offered if b not in suitable]
+        return suitable_cudnn(source, cuda_major, builds, self._problem)
 
     def _not_offered(self, subject: str, names: Sequence[str], cudas: Sequence[str]) -> NoSolution:
         cuda = cudas[0] if len(cudas) == 1 else f"{cudas[0]} to {cudas[-1]}"

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 
+from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.catalog.package_builds import find_package_build
+from conda_gpuenv.catalog.supplies import cudnn_builds, cudnn_in_channels
 from conda_gpuenv.doctor.checks.package_faults import would_fit
 from conda_gpuenv.doctor.checks.packages import merged_requirements
 from conda_gpuenv.doctor.examine import Examination
@@ -20,7 +22,7 @@ from conda_gpuenv.doctor.faults import Install, Reinstall, Remedy, Remove, Repla
 from conda_gpuenv.indexes.index import IndexFile, configured_files
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.indexes.stubs import Stub
-from conda_gpuenv.models.build import Source
+from conda_gpuenv.models.build import CUDNN, Build, Source
 from conda_gpuenv.models.findings import Code, Refusal, warning
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
 from conda_gpuenv.models.versions import series
@@ -63,7 +65,8 @@ class RepairResolver:
         # The channels may have no CUDA libraries for this platform, or none for this release.
         for remedies, conda in product(filter(None, dict.fromkeys(attempts)), (True, False)):
             try:
-                plan, remove = self._solve([*library_remedies(self._examination, remedies, conda=conda)])
+                steps = library_remedies(self._examination, remedies, self._offered_cudnn, conda=conda)
+                plan, remove = self._solve([*steps])
             except Refusal as refusal:
                 refusals.append(refusal)
                 continue
@@ -71,6 +74,13 @@ class RepairResolver:
             left = [warning(f.code, f"A package was not replaced. {f.message}", f.hint) for f in causes]
             return Repair(replace(plan, findings=tuple(left)), remove, remedies)
         raise refusals[0]
+
+    def _offered_cudnn(self, source: Source, cuda_major: int) -> list[Build]:
+        if source == "conda":
+            return cudnn_in_channels(self._conda.packages, cuda_major, self._machine.platform)
+        name = components()[CUDNN].wheel_name(cuda_major)
+        files = {version: [file.identity] for version, file in self._wheels(name).items()} if name else {}
+        return cudnn_builds(files, source, cuda_major, self._machine.platform)
 
     def _solve(self, remedies: list[Remedy]) -> tuple[Plan, tuple[InstalledPackage, ...]]:
         remove = [remedy.package for remedy in dict.fromkeys(remedies) if isinstance(remedy, Remove)]

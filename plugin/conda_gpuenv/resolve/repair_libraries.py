@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.libraries import Component, components, cuda_selector
-from conda_gpuenv.catalog.lookup import known_builds
+from conda_gpuenv.catalog.supplies import cudnn_faults, cudnn_range, library_sources
 from conda_gpuenv.doctor.checks.packages import merged_requirements
 from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Install, Provide, Remedy, Remove
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, cuda_major_of
-from conda_gpuenv.models.build import CUDNN, Build
-from conda_gpuenv.models.findings import Code, Refusal, errors
+from conda_gpuenv.models.build import CUDNN, Build, Source
+from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.machine import Machine
-from conda_gpuenv.models.versions import major, numbers, series
+from conda_gpuenv.models.versions import major, series
+
+CudnnOffer = Callable[[Source, int], list[Build]]  # the releases in a source, for a CUDA major
 
 
 def library_remedies(
-    examination: Examination, remedies: Iterable[Remedy], *, conda: bool
+    examination: Examination, remedies: Iterable[Remedy], offered: CudnnOffer, *, conda: bool
 ) -> Iterator[Remedy]:
     """Give `remedies`, with each `Provide` turned into packages to install and to remove.
 
-    With `conda`, its packages are taken unless the build or the environment uses NVIDIA's wheels.
+    Without `conda`, its packages are passed over.
     """
     inventory = examination.inventory
     builds = [each.build for each in inventory.frameworks] + [each.build for each in examination.packages]
@@ -36,9 +38,12 @@ def library_remedies(
         present = [series(package.version) for package in inventory.providers_of("cudart")]
         suitable = [cuda for cuda in present if not rules.judge_cuda_match(build, cuda)]
         cuda = suitable[0] if suitable else remedy.build.cuda
-        cudnn = _cudnn_range(build, cuda, examination.machine) if component.name == CUDNN else ""
         names, selector = component.conda_packages(major(cuda)), cuda_selector(major(cuda))
-        if conda and names and not _uses_wheels(inventory, installed, build, component):
+        source = _best_source(inventory, installed, build, component) if conda and names else "pypi"
+        cudnn = ""
+        if component.name == CUDNN:
+            cudnn = _suitable_cudnn(offered(source, major(cuda)), build, examination.machine)
+        if source == "conda":
             # The files of a package that is no framework tell only the major.
             yield Install("conda", f"{selector}={cuda if installed or suitable else major(cuda)}")
             yield from (Install("conda", name + cudnn) for name in names if name != selector)
@@ -48,32 +53,24 @@ def library_remedies(
         yield from (Remove(wheel) for wheel in wheels if cuda_major_of(wheel) not in (None, *in_use))
 
 
-def _uses_wheels(
+def _best_source(
     inventory: Inventory, installed: InstalledFramework | None, build: Build, component: Component
-) -> bool:
-    if build.source == "conda":
-        return False
-    if not inventory.environment.is_conda or build.needs_nvidia_wheels:
-        return True
-    if installed and not inventory.environment.prefers_conda(installed.framework):
-        return True
-    return any(p.manager == "pip" for p in inventory.providers_of(component.name) or inventory.providers)
+) -> Source:
+    environment, present = (
+        inventory.environment,
+        inventory.providers_of(component.name) or inventory.providers,
+    )
+    names_wheels = installed is not None and not environment.prefers_conda(installed.framework)
+    has_wheels = any(package.manager == "pip" for package in present)
+    needs_wheels = not environment.is_conda
+    return library_sources([build], needs_wheels=needs_wheels, prefers_wheels=names_wheels or has_wheels)[0]
 
 
-def _cudnn_range(build: Build, cuda: str, machine: Machine) -> str:
-    """From the build's cuDNN up to the next major, or to the release that drops one of the cards."""
-    if build.cudnn is None:
-        return ""
-    known = [b for b in known_builds(CUDNN) if b.cuda and not rules.judge_cuda_match(b, cuda)]
-    known = [b for b in known if not rules.judge_cudnn_match(build, b.version)]
-    failing = {
-        b.version
-        for b in known
-        if Code.GPU_UNSUPPORTED in (f.code for f in errors(rules.judge_build(b, machine)))
-    }
-    newest = max((numbers(b.version) for b in known if b.version not in failing), default=())
-    end = min((version for version in failing if numbers(version) > newest), key=numbers, default=None)
-    return f">={series(build.cudnn)},<{series(end) if end else major(build.cudnn) + 1}"
+def _suitable_cudnn(offered: list[Build], build: Build, machine: Machine) -> str:
+    if suitable := cudnn_range({cudnn: cudnn_faults(cudnn, [build], machine) for cudnn in offered}):
+        return suitable
+    message = f"No cuDNN on offer suits both {build} and the machine."
+    raise Refusal.of(Code.UNSATISFIABLE, message, "Add a channel or an index that has one.")
 
 
 def _wheel(

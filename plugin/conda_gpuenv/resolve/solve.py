@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from conda_gpuenv.catalog.libraries import components
+from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.indexes.index import IndexFile, file_size
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code
@@ -16,7 +17,7 @@ from conda_gpuenv.models.plan import NoSolution, PipPackage, Plan
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.models.versions import major, numbers, series
 from conda_gpuenv.resolve.build_set import BuildSet
-from conda_gpuenv.resolve.cudnn import CONDA_CUDNN, offered_cudnn
+from conda_gpuenv.resolve.cudnn import offered_cudnn
 from conda_gpuenv.resolve.discovery import cuda_majors_among
 from conda_gpuenv.resolve.explanations import distance, with_askers
 from conda_gpuenv.resolve.framework_packages import (

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from conda_gpuenv.catalog.libraries import components
+from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.indexes.stubs import Stub
@@ -20,7 +21,6 @@ from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.plan import NoSolution, PipPackage
 from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.resolve.conda_solver import CondaSolution, conda_form
-from conda_gpuenv.resolve.cudnn import CONDA_CUDNN
 from conda_gpuenv.resolve.explanations import mentions, with_askers
 from conda_gpuenv.resolve.problem import Problem, python_in
 from conda_gpuenv.resolve.providers import CudaProvider
