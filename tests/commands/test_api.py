@@ -65,10 +65,10 @@ def test_attempts_are_shown_and_verbose_adds_the_solver_runs(workspace, spec, co
 
 
 def test_a_repair_that_changes_nothing_examines_once(workspace, spec, monkeypatch):
-    from conda_gpuenv.api import diagnosing
+    from conda_gpuenv.api.verbs import repair
 
     api.create(api.Request(spec, machine=CARD), "env")
-    calls, examine = [], diagnosing.examine
-    monkeypatch.setattr(diagnosing, "examine", lambda *given: calls.append(given) or examine(*given))
+    calls, examine = [], repair.examine
+    monkeypatch.setattr(repair, "examine", lambda *given: calls.append(given) or examine(*given))
     assert api.repair("env", run=True).repairs == ()
     assert len(calls) == 1

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conda_gpuenv.api.targets import described
+from conda_gpuenv.api._pipeline.machines import described
 from conda_gpuenv.catalog.cards import cards_named, known_cards, unserved
 from conda_gpuenv.catalog.cuda import generations
 from conda_gpuenv.cli.options import add_machine, read_machine

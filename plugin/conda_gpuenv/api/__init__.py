@@ -19,24 +19,24 @@ logging.getLogger("conda_gpuenv").propagate = False
 logging.getLogger("conda_gpuenv").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
-    from conda_gpuenv.api.adapting import adapt
-    from conda_gpuenv.api.diagnosing import diagnose, repair
-    from conda_gpuenv.api.editing import add, remove
-    from conda_gpuenv.api.exporting import export
-    from conda_gpuenv.api.installing import create, update
-    from conda_gpuenv.api.kernels import kernel
-    from conda_gpuenv.api.listing import list_environments
-    from conda_gpuenv.api.locking import lock
-    from conda_gpuenv.api.planning import plan
-    from conda_gpuenv.api.reading import explain, inspect
+    from conda_gpuenv.api.verbs.adapt import adapt
+    from conda_gpuenv.api.verbs.add import add
+    from conda_gpuenv.api.verbs.create import create
+    from conda_gpuenv.api.verbs.diagnose import diagnose
+    from conda_gpuenv.api.verbs.explain import explain
+    from conda_gpuenv.api.verbs.export import export
+    from conda_gpuenv.api.verbs.inspect import inspect
+    from conda_gpuenv.api.verbs.kernel import kernel
+    from conda_gpuenv.api.verbs.list_environments import list_environments
+    from conda_gpuenv.api.verbs.lock import lock
+    from conda_gpuenv.api.verbs.plan import plan
+    from conda_gpuenv.api.verbs.remove import remove
+    from conda_gpuenv.api.verbs.repair import repair
+    from conda_gpuenv.api.verbs.update import update
 else:
-    _MODULES = {"diagnose": "diagnosing", "repair": "diagnosing", "explain": "reading", "inspect": "reading"}
-    _MODULES |= {"create": "installing", "update": "installing", "export": "exporting"}
-    _MODULES |= {"add": "editing", "remove": "editing", "list_environments": "listing"}
-    _MODULES |= {"adapt": "adapting", "lock": "locking", "plan": "planning", "kernel": "kernels"}
 
     def __getattr__(name):
         """Import each function on first use: several need conda, and some machines have none."""
-        if name not in _MODULES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(f"{__name__}.verbs.{name}"), name)

@@ -54,6 +54,9 @@ class InstallOptions:
     check: bool = True
 
 
+DEFAULT_OPTIONS = InstallOptions()
+
+
 @dataclass(frozen=True)
 class Result:
     findings: tuple[Finding, ...]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from conda_gpuenv import api
-from conda_gpuenv.api.editing import EditResult
-from conda_gpuenv.api.edits import Edit
+from conda_gpuenv.api._pipeline.revision import EditResult
+from conda_gpuenv.api._pipeline.spec_changes import Edit
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, console, print_table
 from conda_gpuenv.cli.plan_view import show_install

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from conda_gpuenv import api
-from conda_gpuenv.api.diagnosing import DiagnoseResult
+from conda_gpuenv.api._pipeline.diagnosis import DiagnoseResult
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, console, print_findings, print_table, report
 from conda_gpuenv.cli.terminal import Terminal

@@ -19,9 +19,9 @@ from conda.models.environment import Environment, EnvironmentConfig
 from conda.models.match_spec import MatchSpec
 
 from conda_gpuenv.api import InstallOptions, Request, Settings
-from conda_gpuenv.api.handover import Handover
-from conda_gpuenv.api.installing import InstallResult, update_prefix
-from conda_gpuenv.api.planning import Planner
+from conda_gpuenv.api._pipeline.handover import Handover
+from conda_gpuenv.api._pipeline.installation import InstallResult, Update
+from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.cli.output import Outcome, report
 from conda_gpuenv.cli.plan_view import confirm_install, show_install
 from conda_gpuenv.cli.terminal import Terminal
@@ -109,10 +109,12 @@ def prepare(command: str, files: list[str]) -> Job:
         prefix = None if is_given else settings.find_prefix(None, planner.source.name)
         if is_given or (prefix is None and command in _UPDATING):
             prefix = Path(context.target_prefix)
+        if prefix:
+            terminal.works_on(prefix)
         is_there = prefix and (is_environment(prefix) or Journal(prefix).is_replacing)
         if prefix and is_there and command in _UPDATING:
             confirm = partial(confirm_install, terminal)
-            result = update_prefix(planner, prefix, confirm, InstallOptions(), prune=bool(given.get("prune")))
+            result = Update(planner, prefix, InstallOptions(), prune=bool(given.get("prune"))).run(confirm)
             _report(conclude(result, terminal, dry_run=settings.dry_run), terminal)
         else:
             handover = Handover(planner, prefix)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from conda_gpuenv import api
-from conda_gpuenv.api.exporting import FORMATS, IMAGES
+from conda_gpuenv.api.verbs.export import FORMATS, IMAGES
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome
 

@@ -23,11 +23,11 @@ from conda_gpuenv.spec.folders import environment_name
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.requirements import path_from
 from conda_gpuenv.spec.starter import starter_text
-from conda_gpuenv.storage import write_atomically
+from conda_gpuenv.storage import write_users_file
 from conda_gpuenv.wording import command
 
 if TYPE_CHECKING:
-    from conda_gpuenv.api.adapting import AdaptResult
+    from conda_gpuenv.api.verbs.adapt import AdaptResult
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> Outcome:
         if not args.json:
             print(text, end="")
         return Outcome(findings, {"path": None, "spec": text})
-    write_atomically(output, text)
+    write_users_file(output, text)
     closing = f"Wrote {output}. See what it gives with {command('conda', 'gpuenv', 'plan', '-f', output)}."
     return Outcome(findings, {"path": os.path.abspath(output), "spec": text}, closing)
 

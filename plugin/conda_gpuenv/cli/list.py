@@ -3,7 +3,7 @@
 import argparse
 
 from conda_gpuenv import api
-from conda_gpuenv.api.listing import ListedEnvironment
+from conda_gpuenv.api.verbs.list_environments import ListedEnvironment
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, print_table
 from conda_gpuenv.models.findings import errors, printable

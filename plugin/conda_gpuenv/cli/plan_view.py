@@ -21,7 +21,7 @@ from conda_gpuenv.prefix.toolchain import architectures
 from conda_gpuenv.wording import listed
 
 if TYPE_CHECKING:
-    from conda_gpuenv.api.installing import InstallResult
+    from conda_gpuenv.api._pipeline.installation import InstallResult
 
 
 def size(count: int) -> str:

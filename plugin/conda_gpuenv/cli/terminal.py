@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from conda_gpuenv.api import Progress, Settings
 from conda_gpuenv.cli.output import console
@@ -16,6 +17,10 @@ class Terminal(Progress):
     def __init__(self, settings: Settings, *, json: bool = False, verbose: bool = False) -> None:
         self.json, self.verbose, self.quiet, self.yes = json, verbose, settings.quiet, settings.always_yes
         self.shows_plans = not json and not (self.quiet and self.yes)  # never ask about a hidden plan
+
+    def works_on(self, prefix: Path) -> None:
+        if self.shows_plans:
+            console().print(f"Environment: {printable(str(prefix))}", style="bold")
 
     @contextmanager
     def step(self, description: str, total_bytes: int = 0) -> Iterator[Callable[[int], None]]:

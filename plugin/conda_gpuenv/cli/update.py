@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from conda_gpuenv import api
-from conda_gpuenv.api.installing import InstallResult
+from conda_gpuenv.api._pipeline.installation import InstallResult
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome
 from conda_gpuenv.cli.plan_view import confirm_install, show_install, unimportable

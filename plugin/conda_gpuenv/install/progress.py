@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class Progress:
     """Shows nothing. The command line has one that draws bars."""
+
+    def works_on(self, prefix: Path) -> None:
+        """Called first, with the environment that is to be made or changed."""
 
     @contextmanager
     def step(self, description: str, total_bytes: int = 0) -> Iterator[Callable[[int], None]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import tomli_w
 from pydantic import ValidationError
 
-from conda_gpuenv.lockfile import v1
+from conda_gpuenv.lockfile import tables
 from conda_gpuenv.lockfile.documents import portable, with_absolute_paths
 from conda_gpuenv.lockfile.fingerprints import shareable
 from conda_gpuenv.lockfile.model import Lock
@@ -24,7 +24,7 @@ _CURE = "Restore it, or run `conda gpuenv lock --upgrade` with the spec to write
 
 def lock_text(lock: Lock, folder: Path, relative_paths: Sequence[Path] = ()) -> str:
     """Return the lock as TOML, with the spec's `relative_paths` relative to the lock's `folder`."""
-    document = portable(v1.dump(lock), folder, relative_paths, shareable)
+    document = portable(tables.dump(lock), folder, relative_paths, shareable)
     return f"{_HEADER}{_BEGIN}\n{tomli_w.dumps(document, indent=2)}{_END}\n"
 
 
@@ -49,8 +49,8 @@ def read_lock(path: Path) -> Lock:
         document = tomllib.loads(text)
         if "format" not in document and not is_lock(path):
             raise Refusal.of(Code.INVALID_FILE, f"{path} is not a lock.", "Give a spec with -f instead.")
-        refuse_newer_format(document, v1.FORMAT, path)
-        return v1.load(with_absolute_paths(document, path.absolute().parent))
+        refuse_newer_format(document, tables.FORMAT, path)
+        return tables.load(with_absolute_paths(document, path.absolute().parent))
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

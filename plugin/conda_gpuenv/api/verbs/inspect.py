@@ -1,4 +1,4 @@
-"""Read an error log, a library or a package. None of it needs conda."""
+"""Read a library or a package. It needs no conda."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
 
 from conda_gpuenv.api.values import Result
 from conda_gpuenv.catalog.cuda import generations
@@ -21,34 +20,14 @@ from conda_gpuenv.models.machine import Capability, Machine
 from conda_gpuenv.scan.contents import Contents, read_contents
 from conda_gpuenv.scan.packages import scan_package
 
-if TYPE_CHECKING:
-    from conda_gpuenv.doctor.logs.diagnosis import Diagnosis
-
 _WHEEL_NAME = re.compile(r"([^-]+)-([^-]+)-.+\.whl")
 _CONDA_NAME = re.compile(r"(.+)-([^-]+)-[^-]+\.(?:conda|tar\.bz2)")
-
-
-@dataclass(frozen=True)
-class ExplainResult(Result):
-    log: Diagnosis
 
 
 @dataclass(frozen=True)
 class InspectResult(Result):
     contents: Contents
     support: dict[Capability, Support]  # for each generation of cards
-
-
-def explain(log: str | Path | BinaryIO, prefix: str | Path | None = None) -> ExplainResult:
-    """Find the causes in a log, given as a path or a stream. With `prefix`, check them against it."""
-    from conda_gpuenv.doctor.logs.confirmation import confirm
-    from conda_gpuenv.doctor.logs.diagnosis import diagnose
-
-    if isinstance(log, str | Path):
-        with Path(log).expanduser().open("rb") as stream:
-            return explain(stream, prefix)
-    diagnosis = diagnose(log)
-    return ExplainResult(tuple(confirm(diagnosis, Path(prefix)) if prefix else diagnosis.findings), diagnosis)
 
 
 def inspect(path: str | Path) -> InspectResult:

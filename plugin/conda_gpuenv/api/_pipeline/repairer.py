@@ -5,23 +5,37 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from conda_gpuenv.api._pipeline.diagnosis import DiagnoseResult, diagnosis
+from conda_gpuenv.api._pipeline.sequence import Change
+from conda_gpuenv.api.values import DEFAULT_OPTIONS
 from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Replace
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install import apply
-from conda_gpuenv.install.fetch.files import fetch
+from conda_gpuenv.install.fetch.files import Fetched
 from conda_gpuenv.install.package_scans import PackageScanner
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.repair import changes_of, steps_of
 from conda_gpuenv.install.undo.guard import require_writable
 from conda_gpuenv.models.findings import Code, Finding, Refusal
+from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.resolve.repair import Repair, RepairResolver
+from conda_gpuenv.settings import Settings
 
 
-class Repairer:
-    def __init__(self, examination: Examination, network: Network, progress: Progress) -> None:
-        """Plan the repair. Nothing is changed yet."""
-        self._examination, self._network, self._progress = examination, network, progress
+class Repairer(Change[DiagnoseResult]):
+    _repair: Repair
+
+    def __init__(
+        self,
+        examination: Examination,
+        examine: Callable[[], Examination],
+        settings: Settings,
+        progress: Progress,
+    ) -> None:
+        super().__init__(Network(settings.pip), progress, DEFAULT_OPTIONS, dry_run=settings.dry_run)
+        self._examination, self._examine = examination, examine
+        self.findings: list[Finding] = []  # of the plan and the install
         self._inventory = inventory = examination.inventory
         require_writable(inventory.prefix)
         pins = list(inventory.record.pins) if inventory.record else []
@@ -29,44 +43,42 @@ class Repairer:
             from conda_gpuenv.install.user_pins import read_pins
 
             pins += [pin.limit for pin in read_pins(inventory.prefix)]
-        self._resolver = RepairResolver(examination, network, pins)
-        self.repair = self._resolve()
+        self._resolver = RepairResolver(examination, self.network, pins)
 
-    @property
-    def steps(self) -> tuple[str, ...]:
-        return steps_of(self.repair, self._inventory)
-
-    def _resolve(self) -> Repair:
+    def plan(self) -> Plan:
         try:
-            with self._progress.step("Choosing the packages"):
-                return self._resolver.resolve()
+            with self.progress.step("Choosing the packages"):
+                self._repair = self._resolver.resolve()
         except Refusal as refusal:
             raise Refusal(*refusal.findings, *self._examination.findings) from None
+        self.findings = list(self._repair.plan.findings)
+        return self._repair.plan
 
-    def verify(self) -> None:
-        """Scan the packages to come, and plan again until none is left unscanned."""
-        scanner = PackageScanner(self._network, self._progress)
-        while scanner.learn(self.repair.plan):
-            self.repair = self._resolve()
+    def propose(self, plan: Plan, *, revised: bool) -> DiagnoseResult:
+        return diagnosis(self._examination, [], steps_of(self._repair, self._inventory))
 
-    def install(self, examine: Callable[[], Examination]) -> tuple[Examination, list[Finding]]:
-        """Make the repair, or undo it. Return the result's examination, and the install's findings."""
+    def verify(self, plan: Plan) -> Plan:
+        scanner = PackageScanner(self.network, self.progress)
+        while scanner.learn(plan):
+            plan = self.plan()
+        return plan
+
+    def install(self, fetched: Fetched, proposal: DiagnoseResult) -> DiagnoseResult:
         after: list[Examination] = []
 
         def check(prefix: Path) -> list[Finding]:
-            with self._progress.step("Checking"):
-                after.append(examine())
+            with self.progress.step("Checking"):
+                after.append(self._examine())
             return self._uncured(after[0])
 
-        network, progress, prefix = self._network, self._progress, self._inventory.prefix
-        fetched = fetch(self.repair.plan, network, progress)
-        todo = changes_of(replace(self.repair, plan=fetched.plan), self._inventory)
-        findings = apply.update(fetched, prefix, network, progress, check=check, todo=todo)
-        return after[0], findings
+        prefix = self._inventory.prefix
+        todo = changes_of(replace(self._repair, plan=fetched.plan), self._inventory)
+        self.findings[:0] = apply.update(fetched, prefix, self.network, self.progress, check=check, todo=todo)
+        return replace(proposal, examination=after[0])
 
     def _uncured(self, after: Examination) -> list[Finding]:
         """The errors that the repair should have cured. Those of a package that it skipped do not count."""
-        skipped = {r for r in self._examination.remedies if isinstance(r, Replace)} - {*self.repair.remedies}
+        skipped = {r for r in self._examination.remedies if isinstance(r, Replace)} - {*self._repair.remedies}
         left = [
             replace(fault.finding, hint="")
             for fault in after.faults

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv import lockfile
-from conda_gpuenv.api.installing import FileEdit
-from conda_gpuenv.api.origins import known_origin, lock_fits, planner_from_origin
-from conda_gpuenv.api.planning import Planner
+from conda_gpuenv.api._pipeline.installation import FileEdit
+from conda_gpuenv.api._pipeline.origins import known_origin, lock_fits, planner_from_origin
+from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note

@@ -1,35 +1,18 @@
-"""What `--adapt` does besides planning: giving its result as a spec, and mending imports that fail."""
+"""Mend the imports that fail in an environment that `--adapt` made."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from conda_gpuenv.api.planning import Planner
-from conda_gpuenv.api.values import Request, Result
-from conda_gpuenv.install.progress import SILENT, Progress
+from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.models.findings import Refusal, note
-from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.models.spec import Spec
 
 if TYPE_CHECKING:
-    from conda_gpuenv.api.installing import InstallResult
+    from conda_gpuenv.api._pipeline.installation import InstallResult
 
 _MAX_UPDATES = 3
-
-
-@dataclass(frozen=True)
-class AdaptResult(Result):
-    plan: Plan
-    spec: Spec  # with the changed pins, so that it gives the plan without `--adapt`
-
-
-def adapt(request: Request, *, progress: Progress = SILENT) -> AdaptResult:
-    """Change as few of the file's pins as the machine needs. Nothing is written."""
-    planner = Planner(replace(request, adapt=True), progress)
-    plan = planner.plan_one()
-    return AdaptResult(planner.findings(*plan.findings), plan, planner.resolver.adapted_spec(plan))
 
 
 def mend_imports(made: InstallResult, planner: Planner, update: Callable[[], InstallResult]) -> InstallResult:

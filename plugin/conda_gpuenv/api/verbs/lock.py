@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv import lockfile
-from conda_gpuenv.api.origins import planner_to_lock
-from conda_gpuenv.api.planning import PlanResult
+from conda_gpuenv.api._pipeline.origins import planner_to_lock
+from conda_gpuenv.api._pipeline.planner import PlanResult
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import Lock, expanded_fingerprint, fingerprint

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conda_gpuenv.api.origins import planner_for
-from conda_gpuenv.api.planning import Planner
-from conda_gpuenv.api.targets import spec_target
+from conda_gpuenv.api._pipeline.machines import spec_target
+from conda_gpuenv.api._pipeline.origins import planner_for
+from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request, Result
 from conda_gpuenv.export import apptainer, dockerfile, environment_yml, explicit, image, requirements
 from conda_gpuenv.export.lines import LOSSES

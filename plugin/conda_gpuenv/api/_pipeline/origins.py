@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from conda_gpuenv import lockfile
-from conda_gpuenv.api.planning import Planner
+from conda_gpuenv.api._pipeline.environments import chosen_prefix
+from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile import Lock
@@ -33,14 +34,6 @@ from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.wording import command
 
 _MAX_CANDIDATES = 20
-
-
-def chosen_prefix(request: Request, prefix: str | Path | None, name: str | None) -> Path:
-    """The named environment, or else the active one."""
-    path = request.settings.find_prefix(prefix, name) or os.environ.get("CONDA_PREFIX")
-    if not path:
-        raise Refusal.of(Code.USAGE, "No environment is named or active.", "Give -n NAME or -p PATH.")
-    return Path(os.path.abspath(path))
 
 
 def planner_for(request: Request, prefix: str | Path | None, name: str | None, progress: Progress) -> Planner:

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from conda_gpuenv.api.targets import described, no_gpu, spec_target
+from conda_gpuenv.api._pipeline.machines import described, no_gpu, spec_target
 from conda_gpuenv.api.values import Request, Result
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install.progress import SILENT, Progress
+from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile import Lock, read_lock
 from conda_gpuenv.machine.detection import Detection
 from conda_gpuenv.machine.targets import current_machine
@@ -37,13 +37,6 @@ class PlanResult(Result):
     @property
     def plans(self) -> list[Plan]:
         return [plan for _, plan in self.targets if isinstance(plan, Plan)]
-
-
-def plan(request: Request, *, progress: Progress = SILENT) -> PlanResult:
-    """Plan for the named or described machine; else for each of the spec's targets; else for this machine."""
-    planner = Planner(request, progress)
-    planner.obey_pins()
-    return planner.plan_each(planner.machines(), {})
 
 
 def _cpu_only(machine: Machine) -> Machine:

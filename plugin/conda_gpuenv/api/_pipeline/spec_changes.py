@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from conda_gpuenv.api.edited_files import OwnSpec
+from conda_gpuenv.api._pipeline.own_spec import OwnSpec
 from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.credentials import URL_IN_REQUIREMENT, conceal

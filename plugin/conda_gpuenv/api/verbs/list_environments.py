@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from conda_gpuenv.api.targets import described
+from conda_gpuenv.api._pipeline.machines import described
 from conda_gpuenv.api.values import Result
 from conda_gpuenv.catalog.rules import judge_build, judge_cuda, judge_machine
 from conda_gpuenv.machine.targets import current_machine

@@ -1,0 +1,1 @@
+"""What the verbs share. None of it is public."""

@@ -1,0 +1,40 @@
+"""The check that every install ends with."""
+
+import re
+from pathlib import Path
+
+from conda_gpuenv.api.values import InstallOptions
+from conda_gpuenv.doctor.examine import check_installed
+from conda_gpuenv.doctor.faults import doctor_command
+from conda_gpuenv.install import apply
+from conda_gpuenv.install.progress import Progress
+from conda_gpuenv.lockfile import Lock
+from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
+from conda_gpuenv.models.plan import Plan, spec_name
+from conda_gpuenv.models.spec import Spec
+
+
+def final_check(plan: Plan, progress: Progress, options: InstallOptions, source: Spec | Lock) -> apply.Check:
+    """The doctor, with a computation on the GPU if the target's is here."""
+
+    def check(prefix: Path) -> list[Finding]:
+        if not options.check:
+            return [note("The environment was not checked.", f"Run {doctor_command(prefix, '--run')}.")]
+        with progress.step("Checking"):
+            findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan))
+        # The plan has already said which frameworks come only as a dependency's CPU build.
+        findings = [f for f in findings if (f.code, f.severity) != (Code.CPU_BUILD, Severity.INFO)]
+        if errors(findings):
+            findings.append(note("`conda gpuenv create` and `update` keep such a result with --no-check."))
+        return findings
+
+    return check
+
+
+def _direct_dependencies(source: Spec | Lock, plan: Plan) -> list[str]:
+    """The names of the packages that the spec lists. A lock does not tell them from the others."""
+    if isinstance(source, Lock):
+        return []
+    named = [re.split(r"[^\w.-]", text.strip())[0] for text in source.pip]
+    by_url = [package.name for package in plan.pip if package.origin == "url"]
+    return [*map(spec_name, source.conda), *named, *by_url]

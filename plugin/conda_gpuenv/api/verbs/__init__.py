@@ -1,0 +1,1 @@
+"""A module for each function of the API, under that function's name."""
