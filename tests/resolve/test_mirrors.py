@@ -172,11 +172,11 @@ def test_an_index_is_trusted_once_the_system_trusts_its_issuer(workspace, serve,
 
     # The distribution's bundle serves our reader. uv's own way to it cannot be moved, so OpenSSL's folder is.
     monkeypatch.setattr(network, "_LINUX_BUNDLES", [folder / "system/ca.pem"])
-    seen, run_tool = [], uv.run_tool
+    seen, run = [], uv.run
 
-    def run_uv(command, environ, *arguments):
+    def run_uv(command, environ, **options):
         seen.append(environ.get("UV_SYSTEM_CERTS"))
-        return run_tool(command, {**environ, "SSL_CERT_DIR": str(folder / "system")}, *arguments)
+        return run(command, environ={**environ, "SSL_CERT_DIR": str(folder / "system")}, **options)
 
-    monkeypatch.setattr(uv, "run_tool", run_uv)
+    monkeypatch.setattr(uv, "run", run_uv)
     assert (plan(workspace, TORCH)[0]["torch"], set(seen)) == ("2.7.0", {"true"})

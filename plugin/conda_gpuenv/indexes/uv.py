@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,26 +14,12 @@ from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.indexes.network import Network, linux_bundle, with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
 from conda_gpuenv.models.findings import Code, Refusal
+from conda_gpuenv.processes import Finished, run
 
+TOOL_SECONDS = 6 * 3600  # it may unpack gigabytes onto a network disk
 _SYSTEM_CERTIFICATES = ("UV_NATIVE_TLS", "UV_SYSTEM_CERTS")  # the old name and the new
 # The user's other uv settings would change what is planned or installed.
 _KEPT = ("UV_CACHE_DIR", "UV_LINK_MODE", *_SYSTEM_CERTIFICATES, "UV_CONCURRENT_")
-
-
-def run_tool(
-    command: Sequence[str], environ: Mapping[str, str], stdin: str = "", cwd: Path | None = None
-) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command,
-        env=environ,
-        cwd=cwd,
-        input=stdin,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        # The install journal learns through an inherited pipe that the tool has ended.
-        close_fds=os.name != "posix",
-    )
 
 
 def run_uv(
@@ -44,7 +29,8 @@ def run_uv(
     stdin: str = "",
     cwd: Path | None = None,
     environ: Mapping[str, str] = os.environ,
-) -> subprocess.CompletedProcess[str]:
+    seconds: float = TOOL_SECONDS,
+) -> Finished:
     """Run a `uv pip` command. The indexes go by environment, to keep passwords off the process list."""
     settings = settings.with_urls(with_credentials)
     options = ["--no-config", "--no-progress", "--no-python-downloads", "--color=never"]
@@ -71,7 +57,8 @@ def run_uv(
     if has_certificates and inherited.keys().isdisjoint(_SYSTEM_CERTIFICATES):
         inherited |= dict.fromkeys(_SYSTEM_CERTIFICATES, "true")
     chosen = {name: value for name, value in given.items() if value}
-    return run_tool([_find_uv(), *arguments, *options], inherited | chosen, stdin, cwd)
+    command = [_find_uv(), *arguments, *options]
+    return run(command, seconds=seconds, environ=inherited | chosen, stdin=stdin, cwd=cwd)
 
 
 def check_indexes(network: Network, complaint: str) -> None:

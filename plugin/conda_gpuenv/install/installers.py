@@ -16,12 +16,13 @@ from typing import NamedTuple
 
 from conda_gpuenv.indexes.network import Network, with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
-from conda_gpuenv.indexes.uv import run_tool, run_uv
+from conda_gpuenv.indexes.uv import TOOL_SECONDS, run_uv
 from conda_gpuenv.install.wheel_cache import is_intact, wheel_contents
 from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment
+from conda_gpuenv.processes import run
 from conda_gpuenv.runtime.loader import pip_guard
 
 _NO_INDEX = IndexSettings(offline=True)
@@ -118,7 +119,8 @@ class Installer:
         pip = [python, "-I", "-m", "pip"]
         if "pip" not in environment.distributions:
             pip = [sys.executable, "-m", "pip", "--python", python]
-        return ToolResult.of(run_tool([*pip, *arguments], environ | _pip_variables(settings)))
+        environ |= _pip_variables(settings)
+        return ToolResult.of(run([*pip, *arguments], seconds=TOOL_SECONDS, environ=environ))
 
     def install_requirements(
         self,
@@ -156,6 +158,6 @@ class Installer:
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
             saved = Path(folder, "environ.json")
             command = [sys.executable, "-m", "conda", "run", "--prefix", str(self.prefix)]
-            done = run_tool([*command, sys.executable, "-I", "-c", _SAVE_ENVIRON, str(saved)], os.environ)
+            done = run([*command, sys.executable, "-I", "-c", _SAVE_ENVIRON, saved], seconds=600)
             ToolResult.of(done).require_success(f"{self.prefix} cannot be activated")
             return _without_python_settings(json.loads(saved.read_bytes()))

@@ -6,15 +6,13 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from conda_gpuenv.machine.driver import driver_folder
+from conda_gpuenv.processes import TimedOut, run
 
 TIME_LIMIT_VARIABLE = "CONDA_GPUENV_DETECT_TIMEOUT"
 WSL_FOLDER = Path("/usr/lib/wsl/lib")
@@ -83,20 +81,10 @@ def _time_limit() -> float:
 
 
 def _run(command: list[str]) -> tuple[int, str]:
-    # Not subprocess.run: after a time-out it waits for the child and its pipes without a limit,
-    # and a process that is stuck inside the kernel's driver cannot be killed.
-    with tempfile.TemporaryFile() as output:
-        try:
-            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        except OSError as error:
-            raise ProbeFailed(f"could not be started ({error.strerror})") from error
-        try:
-            child.wait(_time_limit())
-        except subprocess.TimeoutExpired:
-            raise ProbeFailed(f"did not answer within {_time_limit():g} s") from None
-        finally:
-            child.kill()
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(1)
-        output.seek(0)
-        return child.returncode, output.read(_OUTPUT_LIMIT).decode(errors="replace")
+    try:
+        done = run(command, seconds=_time_limit(), merged=True)
+    except OSError as error:
+        raise ProbeFailed(f"could not be started ({error.strerror})") from error
+    except TimedOut:
+        raise ProbeFailed(f"did not answer within {_time_limit():g} s") from None
+    return done.returncode, done.stdout[:_OUTPUT_LIMIT]

@@ -20,11 +20,11 @@ from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.credentials import conceal
 from conda_gpuenv.indexes.download import Checksum, download
 from conda_gpuenv.indexes.network import Network, local_path, with_credentials
-from conda_gpuenv.indexes.uv import run_tool
 from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage, Plan
+from conda_gpuenv.processes import git
 from conda_gpuenv.sources.old_tools import WITH_PKG_RESOURCES
 from conda_gpuenv.storage import recall, remember, tomllib
 
@@ -130,16 +130,13 @@ def _check_out(url: str, folder: Path) -> Path:
     location, _, fragment = url.removeprefix("git+").partition("#")
     repository, _, commit = location.rpartition("@")
     remote = with_credentials(conceal(f"git+{repository}")).removeprefix("git+")
-    # Under a git hook these would point the commands at the user's own repository.
-    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    environ = {k: v for k, v in os.environ.items() if k not in local} | {"GIT_LFS_SKIP_SMUDGE": "1"}
-    run_tool(["git", "init", "--quiet"], environ, cwd=folder)
-    fetch = ["git", "fetch", "--quiet", "--no-write-fetch-head"]
-    done = run_tool([*fetch, "--depth=1", "--", remote, commit], environ, cwd=folder)
+    git("init", "--quiet", seconds=60, cwd=folder)
+    fetch = ["fetch", "--quiet", "--no-write-fetch-head"]
+    done = git(*fetch, "--depth=1", "--", remote, commit, seconds=1800, cwd=folder)
     if done.returncode:  # not every server gives a single commit
-        done = run_tool([*fetch, "--", remote, "refs/*:refs/all/*"], environ, cwd=folder)
+        done = git(*fetch, "--", remote, "refs/*:refs/all/*", seconds=1800, cwd=folder)
     if not done.returncode:
-        done = run_tool(["git", "checkout", "--quiet", commit], environ, cwd=folder)
+        done = git("checkout", "--quiet", commit, seconds=1800, cwd=folder)
     if done.returncode:
         hint = "Check the network and the credentials, then try again."
         raise Refusal.of(Code.SOURCE_UNREACHABLE, f"{url} cannot be fetched:\n{excerpt(done.stderr)}", hint)

@@ -1,4 +1,4 @@
-"""A source folder's own files, their fingerprint, and a copy to run its code in. Data sets are passed over."""
+"""A source folder's own files, their fingerprint, and a copy to run its code in. Data sets are left out."""
 
 from __future__ import annotations
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import major, series
 from conda_gpuenv.prefix.toolchain import search_paths
 from conda_gpuenv.prefix.wiring import is_wired
+from conda_gpuenv.processes import TimedOut, run
 from conda_gpuenv.wording import listed
 
 # Not cuda-nvcc-tools, which XLA's users install for ptxas alone.
@@ -119,9 +119,8 @@ def _outside_nvcc(shell: Shell) -> _Nvcc | None:
 
 
 def _output(*command: str) -> str:
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-        return done.stdout.decode(errors="replace")
+    with suppress(OSError, TimedOut):
+        return run(command, seconds=10).stdout
     return ""
 
 

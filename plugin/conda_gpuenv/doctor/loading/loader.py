@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from conda_gpuenv import __version__
 from conda_gpuenv.models.findings import Refusal
+from conda_gpuenv.processes import run
 from conda_gpuenv.scan.reader import Binary, read_binary
 from conda_gpuenv.storage import recall, remember
 
@@ -224,7 +224,7 @@ def system_files(name: str) -> list[Path]:
 def _cache() -> dict[str, list[Path]]:
     entries: dict[str, list[Path]] = {}
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/bin:/usr/bin")
-    listing = subprocess.run([ldconfig, "-p"], capture_output=True).stdout if ldconfig else b""
+    listing = run([ldconfig, "-p"], seconds=60).raw if ldconfig else b""
     for name, path in re.findall(r"^\t(\S+) \(.*\) => (.+)$", os.fsdecode(listing), re.MULTILINE):
         entries.setdefault(name, []).append(Path(path))
     return entries

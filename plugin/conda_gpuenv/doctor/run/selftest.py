@@ -7,10 +7,9 @@ import math
 import os
 import re
 import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from conda_gpuenv.machine.driver import link_driver
 from conda_gpuenv.machine.visible import VISIBLE, Device, visible_entries
 from conda_gpuenv.models.findings import Code, Finding, Severity, note, printable
 from conda_gpuenv.models.machine import Machine
+from conda_gpuenv.processes import TimedOut, run
 from conda_gpuenv.wording import command
 
 TIME_LIMIT_SECONDS = 120
@@ -93,24 +93,14 @@ def run_python(
 ) -> tuple[int | None, str]:
     """Return a child's exit status, or None if the time ran out, and the end of its output."""
     # An empty folder to work in: with -c, the current one comes first on sys.path.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tempfile.TemporaryFile() as log:
-        child = subprocess.Popen(
-            arguments,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=folder,
-            env=variables,
-            start_new_session=True,
-        )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            status: int | None = child.wait(time_limit)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            _kill(child)
-        log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 16)))
-        return status, log.read().decode(errors="replace")
+            done = run(
+                arguments, seconds=time_limit, environ=variables, cwd=folder, merged=True, detached=True
+            )
+        except TimedOut as error:
+            return None, error.output[-(1 << 16) :]
+    return done.returncode, done.stdout[-(1 << 16) :]
 
 
 @contextmanager
@@ -122,17 +112,6 @@ def child_variables(shell: Shell) -> Iterator[dict[str, str]]:
             link_driver(driver, Path(links))
             variables[shell.variable] = os.pathsep.join(map(str, [*shell.folders, links]))
         yield variables
-
-
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        if hasattr(os, "killpg"):
-            os.killpg(child.pid, signal.SIGKILL)
-        else:
-            child.kill()
-    # A process stuck in the driver cannot be killed, and must not hold us too.
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(5)
 
 
 def run_selftests(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from conda_gpuenv.credentials import conceal, disarm
 from conda_gpuenv.models.findings import Code, Finding, Refusal, redact, warning
+from conda_gpuenv.processes import TimedOut, git
 from conda_gpuenv.spec.documents import MAX_BYTES, decode
 from conda_gpuenv.storage import recall, remember
 
@@ -99,26 +98,15 @@ class Remote:
 
 
 def _git(url: str, *arguments: str) -> bytes:
-    # Inside a git hook, these would point every command at the user's own repository.
-    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
-    limits = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
     hint = "Check the URL, the ref, and that `git ls-remote` can read it without asking for a password."
     try:
-        done = subprocess.run(
-            ["git", *arguments],
-            env=inherited | limits,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_TIMEOUT_SECONDS,
-        )
-    except FileNotFoundError:
-        raise _unreachable(redact(url), "git is not installed", "Run `conda install git`.") from None
-    except subprocess.TimeoutExpired:
+        done = git(*arguments, seconds=_GIT_TIMEOUT_SECONDS)
+    except TimedOut:
         raise _unreachable(redact(url), "it timed out", hint) from None
     if done.returncode:
-        reason = redact(done.stderr.decode(errors="replace")).strip().partition("\n")[0]
+        reason = redact(done.stderr).strip().partition("\n")[0]
         raise _unreachable(redact(url), reason.removeprefix("fatal: ").rstrip("."), hint)
-    return done.stdout
+    return done.raw
 
 
 def _snapshot(url: str, ref: str, cached: Any) -> Any:
