@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,15 +12,17 @@ from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.package_builds import find_package_build, is_judged, is_scanned
 from conda_gpuenv.catalog.packages import package_named
+from conda_gpuenv.catalog.screening import LIBRARY_SUFFIX, may_hold_gpu_code
 from conda_gpuenv.doctor.inventory import Inventory, binaries, matching
 from conda_gpuenv.models.build import Build, Source
 from conda_gpuenv.models.package import Package
+from conda_gpuenv.models.plan import CondaPackage, PipPackage
 from conda_gpuenv.prefix.environment import InstalledPackage, requirement_name
 from conda_gpuenv.scan.packages import file_stamps, scan_package
 
 # Searching these files takes far less time than parsing them, and most packages hold no GPU code.
-_WHEEL_HAS_BINARY = re.compile(rb"\.(?:so(?:\.\d+)*|dll|pyd)\"?,")
-_CONDA_USES_GPU = re.compile(rb'"depends":\s*\[[^\]]*"(?:cuda|__cuda|libcu(?!rl|ps)|pytorch|libtorch)')
+_LISTS_LIBRARY = re.compile(rf'{LIBRARY_SUFFIX}[",]'.encode())
+_DEPENDS = re.compile(rb'"depends":\s*\[((?:\s*"[^"]*",?)*)')
 _BROUGHT_DEPTH = 2
 
 
@@ -75,14 +76,27 @@ def _brought_names(installed: list[InstalledPackage]) -> Iterator[str]:
 
 
 def _may_hold_gpu_code(package: InstalledPackage) -> bool:
-    with suppress(OSError):
-        if package.manager == "conda":
-            return bool(_CONDA_USES_GPU.search(package.metadata.read_bytes()))
-        may_be_placeholder = package.version.startswith("0.0")
-        return may_be_placeholder or bool(
-            _WHEEL_HAS_BINARY.search((package.metadata / "RECORD").read_bytes())
-        )
-    return False
+    try:
+        record = (
+            package.metadata if package.manager == "conda" else package.metadata / "RECORD"
+        ).read_bytes()
+    except OSError:
+        return False
+    return may_hold_gpu_code(_as_planned(package, record), lambda: bool(_LISTS_LIBRARY.search(record)))
+
+
+def _as_planned(package: InstalledPackage, record: bytes) -> CondaPackage | PipPackage:
+    if package.manager == "pip":
+        return PipPackage(package.name, package.version)
+
+    def field(key: bytes) -> str:
+        match = re.search(rb'"%b":\s*"([^"]*)"' % key, record)
+        return match[1].decode(errors="replace") if match else ""
+
+    listed = match[1].decode(errors="replace") if (match := _DEPENDS.search(record)) else ""
+    depends = tuple(listed.split('"')[1::2])
+    where = field(b"channel"), field(b"subdir"), field(b"fn")
+    return CondaPackage(package.name, package.version, package.build, 0, *where, depends=depends)
 
 
 def _read_build(inventory: Inventory, package: InstalledPackage) -> Build | None:

@@ -20,6 +20,7 @@ from conda_gpuenv.catalog.classify import (
 from conda_gpuenv.catalog.frameworks import Framework, Need, WheelFamily, within
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.catalog.lookup import find_build, remember_build
+from conda_gpuenv.catalog.screening import LIBRARY_NAME
 from conda_gpuenv.models.build import CUDNN, Build, Source
 from conda_gpuenv.models.findings import Finding, Refusal
 from conda_gpuenv.models.versions import series
@@ -29,11 +30,10 @@ from conda_gpuenv.scan.builds import scan_build
 from conda_gpuenv.scan.contents import CUDNN_CORE
 from conda_gpuenv.scan.statements import in_conda_index
 
-_BINARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$", re.I)
-
 
 def binaries(package: InstalledPackage) -> list[Path]:
-    return [Path(os.path.normpath(package.root / name)) for name in package.files if _BINARY.search(name)]
+    names = filter(LIBRARY_NAME.search, package.files)
+    return [Path(os.path.normpath(package.root / name)) for name in names]
 
 
 def matching(paths: Iterable[Path], patterns: Iterable[str]) -> list[Path]:

@@ -93,8 +93,13 @@ def read_metadata(network: Network, file: IndexFile) -> Metadata:
     return Metadata(requirements, [extra.replace("_", "-") for extra in fields[1]])
 
 
+def wheel_files(network: Network, url: str) -> list[str]:
+    with _reading(url), open_file(network, url) as stream, zipfile.ZipFile(stream) as wheel:
+        return wheel.namelist()
+
+
 def _metadata_text(network: Network, file: IndexFile) -> str:
-    try:
+    with _reading(file.url):
         if file.has_metadata and not local_path(file.url) and "?" not in file.url:
             with network.get(f"{file.url}.metadata", accept=(403, 404)) as response:
                 # Mirrors copy the flag and leave the file out.
@@ -105,8 +110,14 @@ def _metadata_text(network: Network, file: IndexFile) -> str:
                 n for n in wheel.namelist() if n.endswith(".dist-info/METADATA") and n.count("/") == 1
             )
             return wheel.read(name).decode(errors="replace")
+
+
+@contextmanager
+def _reading(url: str) -> Iterator[None]:
+    try:
+        yield
     except (requests.RequestException, urllib3.exceptions.HTTPError):
-        raise unreachable(file.url, "the transfer was cut off") from None
+        raise unreachable(url, "the transfer was cut off") from None
     except (zipfile.BadZipFile, zlib.error, StopIteration, ValueError):
-        message = f"{file.url} is not a valid wheel."
+        message = f"{url} is not a valid wheel."
         raise Refusal.of(Code.INVALID_FILE, message, "Replace the file on the index.") from None

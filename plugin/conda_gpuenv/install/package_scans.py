@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import compress
 
-from conda_gpuenv.catalog.classify import classify, cuda_of_conda_package
 from conda_gpuenv.catalog.frameworks import frameworks
-from conda_gpuenv.catalog.package_builds import is_judged, is_scanned
-from conda_gpuenv.catalog.packages import package_named
+from conda_gpuenv.catalog.package_builds import is_scanned, remember_scan
+from conda_gpuenv.catalog.screening import LIBRARY_NAME, is_tagged_pure, may_hold_gpu_code
+from conda_gpuenv.indexes.metadata import wheel_files
 from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.install import wheel_cache
 from conda_gpuenv.install.fetch.files import fetch
 from conda_gpuenv.install.installers import unpacked
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Code, Finding, Refusal
-from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
+from conda_gpuenv.models.plan import CondaPackage, Plan
 from conda_gpuenv.resolve.gpu_packages import (
     PlannedPackage,
     identities_of,
@@ -29,6 +32,9 @@ from conda_gpuenv.wording import counted
 
 # Each further try downloads another release of the package, or of its framework.
 _MAX_TRIES = 6
+_THREADS = 8
+# A smaller wheel comes whole in one request, and the install needs it anyway.
+_WORTH_LISTING_REMOTELY = 1_000_000
 
 
 class PackageScanner:
@@ -41,13 +47,34 @@ class PackageScanner:
     def learn(self, plan: Plan) -> bool:
         """Return whether anything was found that the plan did not know."""
         packages: list[PlannedPackage] = [*plan.conda, *plan.pip]
-        learnt = self._scan(plan, [package for package in packages if _needs_scan(package)])
+        learnt = self._scan(plan, self._worth_scanning(packages))
         learnt = learnt or self._compare_symbols(plan, packages)
         self._tries.update(learnt)
         for name in learnt:
             if self._tries[name] > _MAX_TRIES:
                 raise _giving_up(name, plan)
         return bool(learnt)
+
+    def _worth_scanning(self, packages: list[PlannedPackage]) -> list[PlannedPackage]:
+        def is_suspect(package: PlannedPackage) -> bool:
+            return may_hold_gpu_code(package, lambda: self._may_have_libraries(package))
+
+        unread = [each for each in packages if identities_of(each) and not is_scanned(identities_of(each))]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(compress(unread, pool.map(is_suspect, unread)))
+
+    def _may_have_libraries(self, package: PlannedPackage) -> bool:
+        """List a wheel for any platform where it lies. Nearly all of those are pure Python."""
+        if isinstance(package, CondaPackage) or not is_tagged_pure(package):
+            return True
+        cached = wheel_cache.find_file(package)
+        if not cached and package.size < _WORTH_LISTING_REMOTELY:
+            return True
+        names = wheel_files(self._network, cached.as_uri() if cached else package.url)
+        if any(map(LIBRARY_NAME.search, names)):
+            return True
+        remember_scan(identities_of(package), None)
+        return False
 
     def _scan(self, plan: Plan, packages: list[PlannedPackage]) -> list[str]:
         if not packages:
@@ -96,23 +123,3 @@ def _giving_up(name: str, plan: Plan) -> Refusal:
     hint = f"Pin {name} and its framework to releases that were made for each other and this card."
     causes = [rejection.finding for rejection in plan.rejected if name in rejection.finding.message]
     return Refusal(*causes[:1], Finding(Code.UNSATISFIABLE, message, hint))
-
-
-def _needs_scan(package: PlannedPackage) -> bool:
-    identities = identities_of(package)
-    if not identities or not is_judged(package.name) or is_scanned(identities):
-        return False
-    if known := package_named(package.name):
-        return not known.advisory
-    if isinstance(package, CondaPackage):
-        needs_framework = any(
-            (info := classify(spec_name(spec))) and info.framework for spec in package.depends
-        )
-        cuda = cuda_of_conda_package(package.name, package.version, package.build, package.depends)
-        return not package.noarch and bool(needs_framework or cuda)
-    # A wheel for any platform holds no machine code, though it may be an empty placeholder.
-    return (
-        not package.filename.endswith("-any.whl")
-        or package.version.startswith("0.0")
-        or package.origin == "url"
-    )

@@ -16,6 +16,7 @@ from conda_gpuenv.catalog.classify import cuda_in
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import Component, component_of
 from conda_gpuenv.catalog.packages import packages
+from conda_gpuenv.catalog.screening import LIBRARY_NAME
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.kernels import Kernels, served_by, served_by_all, served_by_any, target_capability
 from conda_gpuenv.models.versions import numbers
@@ -33,7 +34,6 @@ CUDNN_CORE = (
     "*cudnn_ops64_*.dll",
     "*cudnn_ops_infer64_*.dll",
 )
-LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 _AUDITWHEEL_HASH = re.compile(r"[-.][0-9a-f]{8}(?=\.)")
 _LONGEST_TEXT = 1 << 20
 

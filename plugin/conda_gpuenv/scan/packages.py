@@ -21,6 +21,7 @@ from conda_gpuenv.catalog.package_builds import (
     with_documents,
 )
 from conda_gpuenv.catalog.packages import packages
+from conda_gpuenv.catalog.screening import LIBRARY_NAME, may_be_placeholder
 from conda_gpuenv.catalog.sonames import cuda_majors_of
 from conda_gpuenv.models.build import CUDNN, Build, Source
 from conda_gpuenv.models.findings import Refusal
@@ -30,7 +31,6 @@ from conda_gpuenv.scan.archives import Member, installed_members, members
 from conda_gpuenv.scan.builds import first_cuda
 from conda_gpuenv.scan.contents import (
     CUDNN_CORE,
-    LIBRARY_NAME,
     ScannedLibrary,
     component_in,
     kernels_by_cuda,
@@ -107,7 +107,7 @@ def measure_package(blank: Build, listing: Callable[[], Iterator[Member]]) -> Bu
     is_core = bool(patterns and files.libraries)
     if patterns and not is_core:  # a release that keeps its code elsewhere
         files = _read(listing(), ("*",))
-    if not files.has_content and "Requires-Dist" not in files.metadata and blank.version.startswith("0.0"):
+    if not files.has_content and "Requires-Dist" not in files.metadata and may_be_placeholder(blank.version):
         return replace(build, placeholder=True) if files.metadata and blank.source != "conda" else None
 
     with_kernels = [library for library in files.libraries if library.kernels]
