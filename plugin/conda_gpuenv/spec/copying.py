@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import tomli_w
 
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.spec.ranges import ANY
-from conda_gpuenv.spec.requirements import project_path
+from conda_gpuenv.spec.requirements import project_path, with_path
 
 
 def copy_text(spec: Spec) -> str:
@@ -57,7 +56,5 @@ def _non_empty(table: dict[str, Any]) -> dict[str, Any]:
 
 def absolute(line: str, folder: Path) -> str:
     """A pip requirement whose path, if it has one, no longer starts at `folder`."""
-    if (project := project_path(line)) is None:
-        return line
-    path = re.sub(r"\[[^/]*\]$", "", project)
-    return line.removesuffix(project) + os.path.abspath(folder / path) + project.removeprefix(path)
+    path = project_path(line)
+    return line if path is None else with_path(line, os.path.abspath(folder / path))

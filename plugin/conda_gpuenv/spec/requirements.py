@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -83,6 +84,7 @@ def parse_conda(text: str) -> CondaRequirement:
 def parse_pip(text: str) -> Requirement | None:
     """The requirement, or None for a bare URL, a path or an editable project."""
     if text.startswith("-e ") or is_url(text) or is_path(text):
+        split_marker(text)
         return None
     if text.startswith("-"):
         cure = "Index options go under [sources]. `conda gpuenv init --from` converts a requirements file."
@@ -92,6 +94,23 @@ def parse_pip(text: str) -> Requirement | None:
     except (InvalidRequirement, RecursionError):
         cure = 'Write one package as pip does: "requests", "numpy==1.26.4" or "name @ git+URL".'
         raise BadValue(f"{quoted(text)} is not a pip requirement", cure) from None
+
+
+def split_marker(line: str) -> tuple[str, Marker | None]:
+    """Split a path or a bare URL from its marker. Raises BadValue."""
+    parts = re.fullmatch(
+        r"""(.*?)\s*;\s*([(\s]*(?:["']|(?:python|os|sys|platform|implementation)_).*)""", line
+    )
+    try:
+        return (parts[1], Marker(parts[2])) if parts else (line, None)
+    except (ValueError, RecursionError):
+        cure = "Write it as in \"sys_platform == 'linux'\"."
+        raise BadValue(f"{quoted(line)} does not end in an environment marker", cure) from None
+
+
+def with_marker(line: str, marker: Marker | None) -> str:
+    """`line`, which has no marker yet. The space keeps the semicolon out of a URL."""
+    return f"{line} ; {marker}" if marker else line
 
 
 def parse_limit(text: str) -> str:
@@ -115,7 +134,13 @@ def pip_name(text: str) -> str:
 
 
 def project_path(line: str) -> str | None:
-    """The path in a pip requirement, with its extras. None if it names no local file or folder."""
-    project = line.removeprefix("-e ")
-    is_local = is_path(project) or (project != line and not re.search("[:@]", project))
-    return project if is_local and not project.startswith("${") else None
+    """The path in a pip requirement, without extras and marker. None if it names no local file or folder."""
+    project = split_marker(line)[0].removeprefix("-e ")
+    is_local = is_path(project) or (line.startswith("-e ") and not re.search("[:@]", project))
+    return re.sub(r"\[[^/]*\]$", "", project) if is_local and not project.startswith("${") else None
+
+
+def with_path(line: str, path: str) -> str:
+    """A pip requirement for a local file or folder, with `path` in place of its own."""
+    flag = "-e " if line.startswith("-e ") else ""
+    return flag + path + line.removeprefix(flag).removeprefix(project_path(line) or "")

@@ -29,7 +29,7 @@ from conda_gpuenv.spec.merging import CONDA, FIND_LINKS, FLAGS, PIP, Setting, me
 from conda_gpuenv.spec.problems import BadValue, invalid, quoted
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.recipes.lookup import BUILT_IN, Recipe, RecipeFinder
-from conda_gpuenv.spec.requirements import is_url, parse_conda, path_from, project_path
+from conda_gpuenv.spec.requirements import is_url, parse_conda, path_from, project_path, with_path
 from conda_gpuenv.spec.writing import inline
 
 
@@ -97,7 +97,7 @@ def _rebased(setting: Setting, file: Recipe, folder: Path) -> Setting:
     home, rebased = file.location.path.parent, os.path.expanduser(path)
     if home != folder and not os.path.isabs(rebased):
         rebased = path_from(folder, home / rebased)
-    return replace(setting, value=setting.value.removesuffix(path) + rebased)
+    return replace(setting, value=with_path(setting.value, rebased) if setting.key == PIP else rebased)
 
 
 def _absolute(setting: Setting, folder: Path) -> Setting:
@@ -209,7 +209,7 @@ def build_spec(resolved: Resolved, file: str, folder: Path, *, is_recipe: bool) 
         file=file,
         folder=folder,
         relative_paths=tuple(
-            Path(os.path.abspath(folder / re.sub(r"\[[^/]*\]$", "", path)))  # less a project's extras
+            Path(os.path.abspath(folder / path))
             for path in map(_path_in, resolved.settings)
             if path and not os.path.isabs(path)
         ),

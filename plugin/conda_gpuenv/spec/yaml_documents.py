@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,8 @@ def parse_yaml(text: str, where: object) -> Any:
         def construct_object(self, node: Node, deep: bool = False) -> Any:
             return _text(node) if isinstance(node, ScalarNode) else super().construct_object(node, deep)
 
+    # Two bytes of a legacy encoding can spell one of these in UTF-8, and YAML bars them even in a comment.
+    text = re.sub("[\x80-\x9f\u2028\u2029]", "\ufffd", text)
     yaml = YAML(typ="safe")
     yaml.Constructor = TextConstructor
     try:

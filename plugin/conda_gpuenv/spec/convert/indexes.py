@@ -8,9 +8,7 @@ from typing import Any
 from conda_gpuenv.catalog.classify import cuda_in
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.spec.convert.draft import Priority, SpecDraft
-
-# PyTorch's index and its mirrors: a base, then a CUDA tag, a page of links or both.
-_PYTORCH_LAYOUT = re.compile(r"(.*torch.*?)(?:/(cu\d+|cpu|rocm[\d.]+))?(/torch(?:_stable\.html)?)?/?")
+from conda_gpuenv.spec.gpu_lines import vendor_index
 
 
 def convert_sources(draft: SpecDraft, sources: dict[str, Any]) -> dict[str, Any]:
@@ -37,14 +35,14 @@ def _take_as_vendor(draft: SpecDraft, url: str, sources: dict[str, Any]) -> bool
         return True
     if re.search("/(nightly|test)/", url):
         return False
-    layout = _PYTORCH_LAYOUT.fullmatch(url)
+    layout = vendor_index(url) if "torch" in url else None
     vendor_hosts = {_host(v.url) for framework in frameworks().values() for v in framework.vendor if v.url}
-    if layout and layout[2] and not layout[2].startswith("cu"):
+    if layout and not layout.cuda:
         draft.leave_out(url, "Left out, because it holds no CUDA builds")
     elif _host(url) in vendor_hosts:
         sources.setdefault("vendor-indexes", True)
-    elif layout and layout[2]:
-        sources["vendor-indexes"] = {"pytorch": layout[1]}
+    elif layout:
+        sources["vendor-indexes"] = {"pytorch": layout.base}
     else:
         return False
     return True

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from packaging.markers import Marker
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from conda_gpuenv.catalog.classify import PackageInfo, classify, cuda_in, package_info, split_version
+from conda_gpuenv.catalog.classify import PackageInfo, cuda_in, split_version
 from conda_gpuenv.catalog.frameworks import Framework
-from conda_gpuenv.models.pip_requirements import marker_holds
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.convert import left_out
 from conda_gpuenv.spec.convert.draft import Constraint, Priority, SpecDraft, truncate_version
+from conda_gpuenv.spec.gpu_lines import GpuLine, read_conda_line, read_pip_line
+from conda_gpuenv.spec.markers import can_hold
 from conda_gpuenv.spec.problems import BadValue
-from conda_gpuenv.spec.requirements import CondaRequirement, parse_conda, parse_pip, pip_name
+from conda_gpuenv.spec.requirements import CondaRequirement, parse_conda, parse_pip
 
 _NVIDIA_PINS = "Left to the plan, which picks NVIDIA's libraries to suit the build"
 _RUNTIME = "Left out, because they come with Python and their pins tie the spec to one system"
@@ -33,21 +32,17 @@ def cpu_twins_to_keep(draft: SpecDraft, entries: Mapping[str, Sequence[str]]) ->
     on_gpu, twins = set(draft.frameworks), []
     for manager, lines in entries.items():
         for line in lines:
-            name = pip_name(line) if manager == "pip" else parse_conda(line).name
-            info = package_info(name)
-            if info.framework and (
-                name.endswith("-cpu") or (manager == "pip" and _is_cpu_twin(info.framework, name))
+            found = read_pip_line(line) if manager == "pip" else read_conda_line(line)
+            if found is None or not (framework := found.info.framework or found.info.companion_of):
+                continue
+            if found.info.framework and (
+                found.name.endswith("-cpu") or (manager == "pip" and found.is_cpu_twin)
             ):
-                twins.append((manager, line, info.framework.name))
-            elif framework := info.framework or info.companion_of:
+                twins.append((manager, line, framework.name))
+            else:
                 on_gpu.add(framework.name)
     kept = [(manager, line) for manager, line, framework in twins if on_gpu and framework not in on_gpu]
     return {manager: [line for owner, line in kept if owner == manager] for manager in entries}
-
-
-def _is_cpu_twin(framework: Framework, name: str) -> bool:
-    gpu_names = {part for family in framework.wheels for part in (family.name, *family.alongside)}
-    return name == framework.cpu_wheel and name not in gpu_names
 
 
 def plain_conda(draft: SpecDraft, entries: Sequence[str]) -> Iterator[str]:
@@ -56,9 +51,7 @@ def plain_conda(draft: SpecDraft, entries: Sequence[str]) -> Iterator[str]:
     is_export = sum(left_out.is_runtime(canonicalize_name(r.name)) for r in parsed.values() if r.version) > 3
     for entry, requirement in parsed.items():
         name = canonicalize_name(requirement.name)
-        if _take_limits(
-            draft, name, requirement.version, f"{requirement.build} {requirement.options}", entry
-        ):
+        if _take_limits(draft, read_conda_line(entry), entry):
             draft.limit_cuda(Priority.SOURCE, cuda_in(requirement.channel), entry)
         elif is_export and left_out.is_runtime(name):
             draft.leave_out(requirement.name, _RUNTIME)
@@ -77,21 +70,15 @@ def _without_build(draft: SpecDraft, requirement: CondaRequirement, entry: str) 
 
 def plain_pip(draft: SpecDraft, entries: Sequence[str]) -> Iterator[str]:
     for entry in entries:
-        requirement = parse_pip(entry)
-        url = requirement.url if requirement else entry
-        wheel = re.fullmatch(
-            r"([\w.]+)-([^-]+)-.*\.whl", posixpath.basename(unquote(url or "").split("#")[0])
-        )
-        if requirement and url and _is_gone(url):
+        line, requirement = read_pip_line(entry), parse_pip(entry)
+        if requirement and requirement.url and _is_gone(requirement.url):
             draft.leave_out(entry, "Kept by name only, because the file is not on this machine")
-            requirement.url, entry, url = None, requirement.name, None
-        if wheel and url and (info := classify(wheel[1])) and info.framework:
-            draft.leave_out(entry, "Taken as a version; the plan finds the file itself")
-            _take_limits(draft, canonicalize_name(wheel[1]), f"=={wheel[2]}", unquote(url), entry)
-        elif requirement is None:
+            entry = requirement.name
+            line = read_pip_line(entry)
+        if line is None or (line.is_wheel and not line.info.framework):
             yield entry
         else:
-            yield from _plain_requirement(draft, requirement, entry)
+            yield from _plain_requirement(draft, line, entry)
 
 
 def _is_gone(url: str) -> bool:
@@ -99,63 +86,51 @@ def _is_gone(url: str) -> bool:
     return url.startswith("file:") and not os.path.exists(url2pathname(urlsplit(url).path))
 
 
-def _plain_requirement(draft: SpecDraft, requirement: Requirement, entry: str) -> Iterator[str]:
-    name = canonicalize_name(requirement.name)
-    info = package_info(name)
-    if info.framework and requirement.marker:
-        if not _holds(requirement.marker, draft):
+def _plain_requirement(draft: SpecDraft, line: GpuLine, entry: str) -> Iterator[str]:
+    if line.info.framework and line.marker:
+        python = ranges.specifier(draft.python[0].wanted) if draft.python else ""
+        if not can_hold(
+            line.marker, python or f"=={sys.version_info[0]}.{sys.version_info[1]}.*", ["linux-64"]
+        ):
             draft.leave_out(entry, "Left out, because a framework has one version for every target")
             return
         draft.leave_out(entry, "Taken without its marker")
-    if info.framework and (
-        requirement.url or any("cud" not in extra.lower() for extra in requirement.extras)
-    ):
+    if line.is_wheel:
+        draft.leave_out(entry, "Taken as a version; the plan finds the file itself")
+    elif line.info.framework and (line.location or line.extras - line.cuda_extras):
         draft.leave_out(entry, "Taken by name and version only")
-    version = ",".join(sorted(map(str, requirement.specifier), reverse=True))
     # PyPI's TensorRT and conda's share a name, and only conda's is a component.
-    if name == "tensorrt" or not _take_limits(draft, name, version, " ".join(requirement.extras), entry):
+    if line.name == "tensorrt" or not _take_limits(draft, line, entry):
         # The plan gives a companion the build that goes with its framework's.
-        yield split_version(entry)[0] if info.companion_of else entry
+        yield split_version(entry)[0] if line.info.companion_of else entry
 
 
-def _holds(marker: Marker, draft: SpecDraft) -> bool:
-    """Whether `marker` holds on x86 Linux, with the listed Python if there is one."""
-    python = next((constraint.wanted for constraint in draft.python if constraint.wanted[0].isdigit()), None)
-    try:
-        return marker_holds(marker, python, "linux-64")
-    except ValueError:  # a comparison that means nothing
-        return True
-
-
-def _take_limits(draft: SpecDraft, name: str, version: str, build: str, entry: str) -> bool:
+def _take_limits(draft: SpecDraft, line: GpuLine, entry: str) -> bool:
     """Add an entry's limits on frameworks, Python and CUDA to `draft`. False if it stays a dependency."""
-    info = package_info(name)
-    if name == "python":
-        draft.python.append(Constraint(Priority.PACKAGE, _range(draft, version, entry), entry))
+    info = line.info
+    if line.name == "python":
+        draft.python.append(Constraint(Priority.PACKAGE, _range(draft, line.version, entry), entry))
     elif info.framework:
-        _take_framework(draft, info.framework, name, version, build, entry)
-    elif name in left_out.BUILD_SELECTORS:
+        _take_framework(draft, info.framework, line, entry)
+    elif line.name in left_out.BUILD_SELECTORS:
         draft.leave_out(entry, _CPU)
     elif info.is_nvidia:
-        _take_library(draft, info, _range(draft, version, entry), entry)
+        _take_library(draft, info, _range(draft, line.version, entry), entry)
     else:
         if info.companion_of:
             draft.frameworks.setdefault(info.companion_of.name, [])
-        draft.limit_cuda(Priority.NAME, cuda_in(f"{name} {version} {build}"), entry)
+        draft.limit_cuda(Priority.NAME, line.cuda or cuda_in(line.version), entry)
         return False
     return True
 
 
-def _take_framework(
-    draft: SpecDraft, framework: Framework, name: str, version: str, build: str, entry: str
-) -> None:
-    bare, tagged = split_version(version)
+def _take_framework(draft: SpecDraft, framework: Framework, line: GpuLine, entry: str) -> None:
     # jaxlib is the build; jax only goes with it.
-    priority = Priority.PACKAGE if name in framework.conda.alongside else Priority.BUILD
-    wanted = re.sub(r"^==(\d+\.\d+\.\d+)$", r"\1", _range(draft, bare.partition("+")[0], entry))
+    priority = Priority.PACKAGE if line.name in framework.conda.alongside else Priority.BUILD
+    wanted = re.sub(r"^==(\d+\.\d+\.\d+)$", r"\1", _range(draft, line.version.partition("+")[0], entry))
     draft.frameworks.setdefault(framework.name, []).append(Constraint(priority, wanted, entry))
-    draft.limit_cuda(Priority.BUILD, tagged or cuda_in(f"{build} {name}"), entry)
-    if _is_cpu_twin(framework, name) or "cpu" in f"{name} {version} {build}":
+    draft.limit_cuda(Priority.BUILD, line.cuda, entry)
+    if line.is_cpu_twin or line.names_cpu:
         draft.leave_out(entry, _CPU)
 
 

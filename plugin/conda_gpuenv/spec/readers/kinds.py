@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.spec import ReadOptions
-from conda_gpuenv.spec.documents import is_yaml, parse_toml
+from conda_gpuenv.spec.documents import is_yaml, parse_toml, read_text
 from conda_gpuenv.spec.problems import invalid
 from conda_gpuenv.spec.readers.conda_list import is_conda_list, read_conda_list
 from conda_gpuenv.spec.readers.environment_file import read_environment_file
@@ -18,7 +18,7 @@ from conda_gpuenv.spec.schema import validate
 
 KINDS = "Give a requirements.txt, a pyproject.toml, an environment.yml or a spec."
 _TOML_LINE = re.compile(r"""^[ \t]*(?:\[[\w."' -]+\]|[\w.-]+[ \t]*=[ \t]*["'\[{]|python += )""", re.M)
-_UNREADABLE = ("setup.py", "setup.cfg", "pipfile", "pixi.toml", "poetry.lock", "uv.lock")
+_UNREADABLE = ("pipfile", "pixi.toml", "poetry.lock", "uv.lock")
 
 
 def read_contents(
@@ -27,8 +27,11 @@ def read_contents(
     """Raises Refusal for a fault in the file as a whole. A bad entry is returned as an error."""
     suffix = path.suffix.lower()
     if path.name.lower() in _UNREADABLE:
-        cure = f"{KINDS} A requirements.txt with the line `-e .` installs a project that has only a setup.py."
-        raise invalid(path, "this kind of file cannot be read", cure)
+        raise invalid(path, "this kind of file cannot be read", f"{KINDS} Or give the project's folder.")
+    if path.name.lower() in ("setup.py", "setup.cfg"):
+        beside = path.with_name("pyproject.toml")
+        document = parse_toml(read_text(beside), beside) if beside.is_file() else {}
+        return read_pyproject({"build-system": {}} | document, path, options, allow_reserved=allow_reserved)
     if is_yaml(text, path):
         contents = read_environment_file(text, path, allow_reserved=allow_reserved)
     elif suffix == ".toml" or _TOML_LINE.search(text):

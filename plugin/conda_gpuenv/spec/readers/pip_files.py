@@ -19,7 +19,16 @@ from conda_gpuenv.spec.documents import MAX_NESTING, read_text
 from conda_gpuenv.spec.folders import project_folder
 from conda_gpuenv.spec.problems import BadValue, invalid, quoted
 from conda_gpuenv.spec.readers.file_contents import FileContents
-from conda_gpuenv.spec.requirements import hash_key, is_path, is_url, parse_limit, parse_pip, path_from
+from conda_gpuenv.spec.requirements import (
+    hash_key,
+    is_path,
+    is_url,
+    parse_limit,
+    parse_pip,
+    path_from,
+    split_marker,
+    with_short_editable,
+)
 from conda_gpuenv.spec.schema import validate
 
 _CURES = {
@@ -74,7 +83,7 @@ class PipRequirements:
 
     def add_file(self, text: str, path: Path, parents: tuple[Path, ...] = ()) -> None:
         """Add each line of `text`. `parents` are the files whose `-r` lines led to `path`."""
-        from pip._internal.req.req_file import join_lines
+        from pip._internal.req.req_file import COMMENT_RE, join_lines
 
         resolved = path.resolve()
         if resolved in parents or len(parents) > MAX_NESTING:
@@ -82,7 +91,9 @@ class PipRequirements:
             raise invalid(path, problem, "Remove the `-r` line that leads to it.")
         if (resolved, self._constraining) not in self._seen:
             self._seen.add((resolved, self._constraining))
-            for number, line in join_lines(enumerate(map(str.rstrip, text.split("\n")), 1)):
+            # Comments go first: in Shift-JIS, Big5 and GBK, a character's last byte can be a backslash.
+            lines = (COMMENT_RE.sub("", line).rstrip() for line in text.split("\n"))
+            for number, line in join_lines(enumerate(lines, 1)):
                 self.add_line(line, f"{path}, line {number}", path.parent, (*parents, resolved))
 
     def add_line(self, line: str, where: str, folder: Path, parents: tuple[Path, ...] = ()) -> None:
@@ -112,6 +123,7 @@ class PipRequirements:
         elif option.name in _SWITCHES:
             self.sources[_SWITCHES[option.name]] = True
         elif option.name == "--editable":
+            parse_pip(f"-e {value}")
             self.requirements.append(f"-e {value}")
         elif option.name == "--index-url":
             self.sources["index-url"] = value
@@ -167,6 +179,8 @@ def _parse_line(line: str) -> tuple[str, list[tuple[str, str]]]:
         raise BadValue(f"pip cannot read the options in {quoted(line)}", cure)
 
     line = COMMENT_RE.sub("", line).strip().replace("\t", " ")
+    if with_short_editable(line).startswith("-e ") and split_marker(line)[1]:  # its quotes must stay
+        return with_short_editable(line), []
     requirement, rest = break_args_options(line)
     if not rest:
         return requirement, []

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from packaging.utils import canonicalize_name
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec import ranges
-from conda_gpuenv.spec.documents import MAX_NESTING, read_text
+from conda_gpuenv.spec.documents import MAX_NESTING, parse_toml, read_text
+from conda_gpuenv.spec.markers import all_of
 from conda_gpuenv.spec.merging import settings_of, tables_of
 from conda_gpuenv.spec.problems import BadValue, choices, invalid, quoted
 from conda_gpuenv.spec.readers.file_contents import FileContents
 from conda_gpuenv.spec.readers.pip_files import PipRequirements
+from conda_gpuenv.spec.readers.poetry import with_standard_tables
+from conda_gpuenv.spec.readers.setup_files import read_setup
 from conda_gpuenv.spec.readers.uv_settings import apply_uv_settings
 from conda_gpuenv.spec.requirements import parse_pip
 from conda_gpuenv.spec.schema import validate
@@ -29,7 +33,7 @@ _NAME = re.compile(r"[a-z0-9](?:[\w.-]*[a-z0-9])?", re.ASCII | re.I)
 def read_pyproject(
     document: dict[str, Any], path: Path, options: ReadOptions, *, allow_reserved: bool = False
 ) -> FileContents:
-    root = Table(document, path)
+    root = with_standard_tables(Table(document, path))
     project, tool = root.table("project"), root.table("tool")
     name = project.text("name")
     if (name or (project.values and "build-system" in root)) and not _NAME.fullmatch(name):
@@ -60,11 +64,7 @@ def read_pyproject(
     own = validate(tool.get("gpuenv"), path, under=("tool", "gpuenv"), allow_reserved=allow_reserved)
     listed = validate({**pip.tables(), **frameworks}, path)
     tables = tables_of([*settings_of(own, ""), *settings_of(listed, "")])
-    if "requires-python" in project:
-        try:
-            python = ranges.version_range(project.text("requires-python"))
-        except BadValue as error:
-            raise Refusal(error.at(project.place("requires-python"))) from None
+    if python := _requires_python(project):
         tables["python"] = ranges.both(python, tables.get("python", ranges.ANY))
     findings += [*pip.errors, *pip.warnings(), *notes]
     return FileContents(
@@ -72,14 +72,35 @@ def read_pyproject(
     )
 
 
+def required_python(folder: Path) -> str:
+    """The range of Pythons that the package in `folder` declares, or nothing."""
+    file = folder / "pyproject.toml"
+    root = with_standard_tables(Table(parse_toml(read_text(file), file) if file.is_file() else {}, file))
+    if python := _requires_python(root.table("project")):
+        return python
+    with suppress(BadValue):  # the build reports it
+        return ranges.version_range(python) if (python := read_setup(folder).python) else ""
+    return ""
+
+
+def _requires_python(project: Table) -> str:
+    try:
+        return project.text("requires-python") and ranges.version_range(project.text("requires-python"))
+    except BadValue as error:
+        raise Refusal(error.at(project.place("requires-python"))) from None
+
+
 def _why_not_installed(root: Table, name: str) -> list[Finding]:
     """A folder of scripts has a [project] table too, and nothing to build."""
-    folder, module = root.path.parent, name.replace("-", "_")
-    has_code = any((folder / entry).exists() for entry in ("setup.py", "src", module, f"{module}.py"))
-    if root.table("tool").table("uv").get("package", "build-system" in root or has_code):
+    folder, module, tool = root.path.parent, name.replace("-", "_"), root.table("tool")
+    is_built = "build-system" in root or (folder / "setup.py").exists()
+    has_code = any((folder / entry).exists() for entry in ("src", module, f"{module}.py"))
+    # Without a [build-system], pip builds a project and uv does not.
+    if tool.table("uv").get("package", is_built or (has_code and not (folder / "uv.lock").exists())):
         return []
     message = f"{root.path}: {name} is not a package, so only its dependencies are installed."
-    return [note(message, "A package has a [build-system] table, and does not set tool.uv.package = false.")]
+    hint = "A package has code and a [build-system], and turns off neither uv's `package` nor `package-mode`."
+    return [note(message, hint)]
 
 
 class _Dependencies:
@@ -94,12 +115,9 @@ class _Dependencies:
 
     @property
     def are_listed(self) -> bool:
-        """False where a setup.py, or a backend such as Poetry, holds them."""
+        """False where only setup.py or another build can tell them."""
         if "project" not in self._root:
-            is_built = "build-system" in self._root or "poetry" in self._root.table("tool")
-            return not (is_built or (self._root.path.parent / "setup.py").exists())
-        if "dependencies" in self._root.table("tool").table("poetry"):
-            return "dependencies" in self._project
+            return not ("build-system" in self._root or (self._root.path.parent / "setup.py").exists())
         return "dependencies" not in self._project.texts("dynamic") or "dependencies" in self._in_files
 
     def add_extra(self, extra: str | None, marker: Marker | None = None) -> None:
@@ -156,14 +174,10 @@ class _Dependencies:
             self.pip.errors.append(error.at(where))
             return
         if requirement and outer:
-            requirement.marker = Marker(" and ".join(_bracketed(outer, requirement.marker)))
+            requirement.marker = all_of(outer, requirement.marker)
             line = str(requirement)
         if requirement and canonicalize_name(requirement.name) == self.name:  # as in all = ["me[a,b]"]
             for extra in sorted(requirement.extras):
                 self.add_extra(extra, requirement.marker)
         else:
             self.pip.requirements.append(line)
-
-
-def _bracketed(*markers: Marker | None) -> Iterator[str]:
-    return (f"({marker})" for marker in markers if marker)

@@ -10,20 +10,22 @@ from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from conda_gpuenv.catalog.classify import cuda_in, package_info
+from conda_gpuenv.catalog.classify import package_info
+from conda_gpuenv.catalog.frameworks import Framework
 from conda_gpuenv.models.findings import Finding, note, redact
-from conda_gpuenv.models.pip_requirements import marker_holds
+from conda_gpuenv.models.machine import PLATFORMS
 from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec.documents import parse_toml, read_text
+from conda_gpuenv.spec.gpu_lines import vendor_index
+from conda_gpuenv.spec.markers import all_of, can_hold, negated
 from conda_gpuenv.spec.problems import choices, invalid, quoted
 from conda_gpuenv.spec.readers.pip_files import PipRequirements
-from conda_gpuenv.spec.requirements import is_url, parse_pip, path_from
+from conda_gpuenv.spec.requirements import is_url, parse_pip, path_from, with_marker
 from conda_gpuenv.spec.toml_table import Table
 
-_VENDOR_INDEX = re.compile(r"(.+)/(cu\d+|cpu|xpu|rocm[\d.]+)/?")
+_NEVER = Marker("python_version < '0'")
 
 
 def apply_uv_settings(
@@ -36,16 +38,27 @@ def apply_uv_settings(
     tables: dict[str, Any] = {}
     notes: list[Finding] = []
     sources = {canonicalize_name(name): uv.table("sources").tables(name) for name in uv.table("sources")}
-    for number, line in enumerate(pip.requirements):
+    lines = []
+    for line in pip.requirements:
         requirement = parse_pip(line)
-        if requirement is None or requirement.url:
+        if requirement is None or requirement.url or canonicalize_name(requirement.name) not in sources:
+            lines.append(line)
             continue
-        name = canonicalize_name(requirement.name)
-        source = next((source for source in sources.get(name, ()) if _applies(source, options)), None)
-        if source and "index" in source:
-            notes += _from_index(name, _index_named(uv, source), pip.sources, tables)
-        elif source:
-            pip.requirements[number] = _direct(requirement, source, uv)
+        name, rest = canonicalize_name(requirement.name), requirement.marker
+        for source, marker in _chosen(sources[name], options):
+            both = all_of(requirement.marker, marker)
+            if "index" in source:
+                # A spec has one CUDA for all its targets, so a framework's is that for x86 Linux.
+                platforms = PLATFORMS if _framework_of(name) is None else ["linux-64"]
+                if can_hold(both, platforms=platforms):
+                    notes += _from_index(name, _index_named(uv, source), pip.sources, tables)
+            else:
+                lines += [with_marker(_direct(requirement, source, uv), both)] if can_hold(both) else []
+                rest = all_of(rest, negated(marker)) if marker else _NEVER
+        if can_hold(rest):
+            is_whole, requirement.marker = rest is requirement.marker, rest
+            lines.append(line if is_whole else str(requirement))
+    pip.requirements = lines
     return tables, list(dict.fromkeys(notes))
 
 
@@ -74,17 +87,34 @@ def _url(index: Table) -> str:
     return url if is_url(url) or url.startswith(("${", ".", "/")) else f"./{url}"
 
 
-def _applies(source: Table, options: ReadOptions) -> bool:
-    """A spec has one set of sources for all its targets, so markers are judged for x86 Linux."""
-    for key, chosen in (("extra", options.extras), ("group", options.groups)):
-        if key in source and canonicalize_name(source.text(key)) not in map(canonicalize_name, chosen):
-            return False
-    try:
-        marker = Marker(source.text("marker")) if "marker" in source else None
-        return any(marker_holds(marker, None, "linux-64", extra) for extra in options.extras or ("",))
-    except ValueError:
-        cure = "Write it as in \"sys_platform == 'linux'\"."
-        raise invalid(source.place("marker"), "this is not an environment marker", cure) from None
+def _chosen(sources: list[Table], options: ReadOptions) -> Iterator[tuple[Table, Marker | None]]:
+    """The sources for the extras and groups that are asked for, each with its marker."""
+    asked = {"extra": options.extras, "group": options.groups}
+    asked = {key: tuple(map(canonicalize_name, names)) for key, names in asked.items()}
+    for source in sources:
+        if any(key in source and canonicalize_name(source.text(key)) not in asked[key] for key in asked):
+            continue
+        try:
+            marker = all_of(_with_extras_judged(source.text("marker"), asked["extra"]))
+        except ValueError:
+            cure = "Write it as in \"sys_platform == 'linux'\"."
+            raise invalid(source.place("marker"), "this is not an environment marker", cure) from None
+        yield source, marker
+        if marker is None:
+            return
+
+
+def _with_extras_judged(marker: str, extras: tuple[str, ...]) -> str:
+    def judged(test: re.Match[str]) -> str:
+        holds = (canonicalize_name(test[2]) in extras) == (test[1] == "==")
+        return str(negated(_NEVER) if holds else _NEVER)
+
+    return re.sub(r"""extra\s*([=!]=)\s*["'](.*?)["']""", judged, marker)
+
+
+def _framework_of(name: str) -> Framework | None:
+    info = package_info(name)
+    return info.framework or info.companion_of
 
 
 def _index_named(uv: Table, source: Table) -> Table:
@@ -99,12 +129,11 @@ def _index_named(uv: Table, source: Table) -> Table:
 def _from_index(
     name: str, index: Table, sources: dict[str, Any], tables: dict[str, Any]
 ) -> Iterator[Finding]:
-    url, info = _url(index), package_info(name)
-    layout = None if re.search("/(nightly|test)/", url) else _VENDOR_INDEX.fullmatch(url)
-    framework = info.framework or info.companion_of
+    url, framework = _url(index), _framework_of(name)
+    layout = vendor_index(url)
     if layout and framework and (vendor := next((v for v in framework.vendor if v.tags), None)):
-        base = layout[1].removesuffix(f"/{vendor.index.removesuffix('/{tag}')}")
-        if cuda := cuda_in(layout[2]):
+        base = layout.base.removesuffix(f"/{vendor.index.removesuffix('/{tag}')}")
+        if cuda := layout.cuda:
             sources["vendor-indexes"] = True if base == vendor.url.rstrip("/") else {vendor.key: base}
             tables |= {"frameworks": {framework.name: {"source": "vendor"}}, "cuda": {"version": cuda}}
         else:
@@ -120,16 +149,16 @@ def _from_index(
 
 
 def _direct(requirement: Requirement, source: Table, uv: Table) -> str:
-    """The requirement for a source in git, at a URL or on disk."""
+    """The requirement for a source in git, at a URL or on disk, without its marker."""
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     if "git" in source or "url" in source:
         url = source.text("url")
         if "git" in source:
             ref = source.text("rev") or source.text("tag") or source.text("branch")
-            url = f"git+{source.text('git').removeprefix('git+')}{ref and f'@{ref}'}"
+            address = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", source.text("git").removeprefix("git+"))
+            url = f"git+{address}{ref and f'@{ref}'}"
         inside = source.text("subdirectory")
-        direct = Requirement(str(requirement))
-        direct.specifier, direct.url = SpecifierSet(), url + (inside and f"#subdirectory={inside}")
-        return str(direct)
+        return f"{requirement.name}{extras} @ {url}{inside and f'#subdirectory={inside}'}"
     folder = Path(os.path.abspath(uv.path)).parent
     if "path" in source:
         path = folder / source.text("path")
@@ -137,7 +166,6 @@ def _direct(requirement: Requirement, source: Table, uv: Table) -> str:
         path = _member(requirement.name, source, uv, folder)
     else:
         raise invalid(source.place(), "this names no source", "Give it index, git, url, path or workspace.")
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     flag = "-e " if source.get("editable", "workspace" in source) else ""
     return f"{flag}{path_from(folder, path)}{extras}"
 
