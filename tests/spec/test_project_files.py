@@ -134,7 +134,7 @@ def test_uvs_other_sources(read, write, source, line):
         ("requirements.txt", "six", {"extras": ("a",)}, "only a pyproject.toml has"),
         ("requirements.txt", "six", {"override_channels": True}, "Add -c"),
         ("requirements.txt", "six", {"with_packages": ("a b",)}, "--with: 'a b'"),
-        ("setup.py", "setup()", {}, "`-e .`"),
+        ("Pipfile", "[packages]", {}, "cannot be read"),
         ("pyproject.toml", PYPROJECT, {"extras": ("trian",)}, "Did you mean 'train'?"),
         ("pyproject.toml", PYPROJECT, {"groups": ("docs",)}, "has no group 'docs'"),
         ("pyproject.toml", "project.dependencies = [1]", {}, "project.dependencies: this must be text"),

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from urllib.parse import unquote
 
 from conda.exceptions import CondaError
 from conda.models.match_spec import MatchSpec
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.classify import (
     CUDA_SELECTORS,
-    cuda_in,
     library_wheel,
     package_info,
     split_version,
 )
 from conda_gpuenv.catalog.frameworks import Framework, frameworks
 from conda_gpuenv.catalog.libraries import TOOLKIT
-from conda_gpuenv.credentials import expand
 from conda_gpuenv.models.findings import Code, Refusal, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import applicable
@@ -34,7 +32,11 @@ from conda_gpuenv.resolve.requirements import (
     FrameworkRequirement,
     Requirements,
 )
-from conda_gpuenv.spec.requirements import is_url, parse_conda, parse_pip
+from conda_gpuenv.spec import ranges
+from conda_gpuenv.spec.gpu_lines import read_conda_line, read_pip_line
+from conda_gpuenv.spec.markers import can_hold
+from conda_gpuenv.spec.readers.pyproject import required_python
+from conda_gpuenv.spec.requirements import is_url, parse_conda, parse_pip, project_path, split_marker
 
 
 def requirements_of(spec: Spec, machine: Machine, *, cpu: bool) -> Requirements:
@@ -49,7 +51,7 @@ def requirements_of(spec: Spec, machine: Machine, *, cpu: bool) -> Requirements:
     }
     limits = spec.cuda or CudaSpec()
     cuda, cudnn = _by_series(limits.version), SpecifierSet(limits.cudnn)
-    python, hashes = SpecifierSet(spec.python), hashes_by_name(spec)
+    python, hashes = _python_range(spec, machine), hashes_by_name(spec)
     requirements = Requirements(spec, cpu, listed, python, cuda, cudnn, hashes=hashes)
     requirements = _with_constraints(requirements.with_components(*limits.components), machine)
 
@@ -79,9 +81,27 @@ def requirements_of(spec: Spec, machine: Machine, *, cpu: bool) -> Requirements:
 
 def _conda_cpu_build(line: str) -> str | None:
     """The framework whose CPU build the line names, as `tensorflow-cpu` and `onnxruntime=*=*cpu*` do."""
-    package = parse_conda(line)
-    framework = package_info(package.name).framework
-    return framework.name if framework and (package.name.endswith("-cpu") or "cpu" in package.build) else None
+    found = read_conda_line(line)
+    return found.info.framework.name if found.info.framework and found.names_cpu else None
+
+
+def _python_range(spec: Spec, machine: Machine) -> SpecifierSet:
+    """The spec's range, within what each folder to install declares. uv ignores their upper bounds."""
+    wanted = spec.python or ranges.ANY
+    paths = [project_path(line) for line in spec.pip if _applies(split_marker(line)[1], spec.python, machine)]
+    paths += [*(["."] if spec.project else []), *(build.path for build in spec.builds if not build.optional)]
+    for path in filter(None, paths):
+        declared = required_python(spec.folder / path) or ranges.ANY
+        if ranges.overlap(wanted, declared):
+            wanted = ranges.both(wanted, declared)
+        elif not spec.options.adapt:
+            message = f"{spec.file}: {path} needs Python {declared}, and the rest allows only {wanted}."
+            raise Refusal.of(Code.UNSATISFIABLE, message, "Change one of the two, or add --adapt.")
+    return SpecifierSet(ranges.specifier(wanted))
+
+
+def _applies(marker: Marker | None, python: object, machine: Machine) -> bool:
+    return can_hold(marker, str(python), [machine.platform])
 
 
 def _with_main_framework(
@@ -176,23 +196,21 @@ def _add_conda(requirements: Requirements, line: str) -> tuple[Requirements, str
 
 def _add_pip(requirements: Requirements, line: str, machine: Machine) -> tuple[Requirements, str]:
     """Return the requirements with what the line implies, and what is left of the line for the solver."""
-    wheel = re.search(r"([\w.]+)-\d[^/\\]*\.whl([?#].*)?$", unquote(expand(line)))
-    try:
-        parsed = Requirement(wheel[1] if wheel else line)
-    except InvalidRequirement:
-        return requirements, line  # a path or a URL, which only a build can name
-    # A marker on Python cannot be judged before Python is chosen.
-    if parsed.url or "python" in str(parsed.marker) or not applicable([parsed], "3.0", machine):
+    found = read_pip_line(line)
+    if found is None or (found.location and not found.is_wheel):
+        return requirements, line  # only a build can tell what it is
+    name, info, wheel, cuda = found.name, found.info, found.is_wheel, found.cuda
+    if not _applies(found.marker, requirements.python, machine):
+        return requirements, "" if wheel else line
+    # A marker on Python cannot be judged before Python is chosen, but a framework's wheel chooses it.
+    if "python" in str(found.marker) and not (wheel and info.family):
         return requirements, line
-    name = canonicalize_name(parsed.name)
-    info, asker = package_info(name), f"The pip dependency {name}"
-    text, cuda = split_version(str(parsed.specifier))
-    version = SpecifierSet(text)
+    asker, version = f"The pip dependency {name}", SpecifierSet("" if wheel else found.version)
     if library := library_wheel(name):
         is_cudnn = library[0] == "cudnn" and not wheel
         limited = requirements.with_limits(asker, cuda=f"=={library[1]}.*", cudnn=version if is_cudnn else "")
         return limited.with_components(library[0]), "" if is_cudnn else line
-    if (info.framework or info.companion_of) and "+cpu" in str(parsed.specifier):
+    if (info.framework or info.companion_of) and not (wheel or name.endswith("-cpu")) and found.names_cpu:
         requirements = _overruling_cpu(requirements, line)
     if info.companion_of and not wheel:
         wanted = FrameworkRequirement(info.companion_of, cuda=cuda)
@@ -201,18 +219,17 @@ def _add_pip(requirements: Requirements, line: str, machine: Machine) -> tuple[R
     if framework is None or name not in framework.distributions or (wheel and not family):
         return requirements, line
     if wheel:
-        location = re.sub(r"^[\w.\[\],-]+\s*@\s*", "", line)
-        wanted = FrameworkRequirement(framework, sources=WHEELS_ONLY, wheel=location)
+        wanted = FrameworkRequirement(framework, sources=WHEELS_ONLY, wheel=found.location)
         return requirements.with_framework(wanted, asker, listed=True), ""
-    cuda_extras = {extra for extra in parsed.extras if re.search("cuda|cudnn", extra)}
+    cuda_extras = found.cuda_extras
     if not (family or cuda or cuda_extras or framework.name in requirements.frameworks):
         return requirements, line  # a CPU twin, and nothing asks for the GPU build
-    cuda = cuda or cuda_in(" ".join(sorted(cuda_extras))) or (family.cuda if family else None)
+    cuda = cuda or (family.cuda if family else None)
     wanted = FrameworkRequirement(framework, version, cuda=cuda)
     if name in requirements.hashes:
         wanted = replace(wanted, sources=WHEELS_ONLY)
     if family and family.on_request:
         wanted = replace(wanted, sources=WHEELS_ONLY, wheel_name=name)
-    other_extras = ",".join(sorted(parsed.extras - cuda_extras))
+    other_extras = ",".join(sorted(found.extras - cuda_extras))
     rest = f"{name}[{other_extras}]" if other_extras else ""
     return requirements.with_framework(wanted, asker, listed=True), rest

@@ -97,7 +97,7 @@ def parse_pip(text: str) -> Requirement | None:
 
 
 def split_marker(line: str) -> tuple[str, Marker | None]:
-    """Split a path or a bare URL from its marker. Raises BadValue."""
+    """Split a path, a URL or a requirement from its marker. Raises BadValue."""
     parts = re.fullmatch(
         r"""(.*?)\s*;\s*([(\s]*(?:["']|(?:python|os|sys|platform|implementation)_).*)""", line
     )

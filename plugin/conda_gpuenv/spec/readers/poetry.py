@@ -18,7 +18,7 @@ from conda_gpuenv.spec.markers import PYTHONS, all_of
 from conda_gpuenv.spec.problems import choices, invalid, quoted
 from conda_gpuenv.spec.toml_table import Table
 
-_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*v?([\w.*+!-]+)")
+_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*v?([\d*][\w.*+!-]*)")
 _GIT_KEYS = ("git", "rev", "tag", "branch", "subdirectory", "url")
 
 

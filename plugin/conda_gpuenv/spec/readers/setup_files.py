@@ -163,7 +163,7 @@ class _Script:
 
     def _files(self, node: ast.AST) -> Iterator[str]:
         """The nearest first, so that a call's argument comes before its function's default."""
-        waiting, seen = [node], set()
+        waiting, seen = [node], set[str]()
         for each in waiting:
             texts = [self.text(part) for part in ast.walk(each) if isinstance(part, ast.Constant)]
             for file in filter(_REQUIREMENTS_FILE.fullmatch, texts):
