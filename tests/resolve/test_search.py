@@ -16,7 +16,7 @@ CUDA_12_DRIVER = ("--gpu", "A100", "--driver", "550")
 @pytest.fixture
 def attempts(caplog):
     caplog.set_level(logging.INFO, "conda_gpuenv")
-    logger = logging.getLogger("conda_gpuenv.resolve.solve")  # conda stops records short of the root
+    logger = logging.getLogger("conda_gpuenv.resolve.attempt.steps")  # conda stops records short of the root
     logger.addHandler(caplog.handler)
     yield lambda: list(dict.fromkeys(r.getMessage() for r in caplog.records if r.name == logger.name))
     logger.removeHandler(caplog.handler)

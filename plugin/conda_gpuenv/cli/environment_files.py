@@ -31,7 +31,7 @@ from conda_gpuenv.install.prefixes import is_environment
 from conda_gpuenv.install.undo.journal import Journal
 from conda_gpuenv.install.undo.signals import interruptible
 from conda_gpuenv.models.findings import Code, Finding, Refusal
-from conda_gpuenv.resolve.conda_solver import virtual_packages
+from conda_gpuenv.resolve.conda.solver import virtual_packages
 
 _UPDATING = ("install", "env_update")
 _NO_GPU_HINT = (

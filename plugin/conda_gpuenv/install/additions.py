@@ -94,7 +94,7 @@ def staying_conda_packages(
 
 def noarch_python(packages: Iterable[InstalledPackage], prefix: Path) -> list[CondaPackage]:
     """Those that conda has put into one Python's site-packages, as the files that they came from."""
-    from conda_gpuenv.resolve.conda_solver import CondaIndex  # slow to import
+    from conda_gpuenv.resolve.conda.solver import CondaIndex  # slow to import
 
     names = [package.name for package in packages if "python" in str(package.conda_record.get("noarch"))]
     return CondaIndex.as_installed(prefix, *names)

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from conda_gpuenv.models.findings import Finding, note
 from conda_gpuenv.models.plan import NoSolution, Plan, Preferences, spec_name
 from conda_gpuenv.models.versions import series
-from conda_gpuenv.resolve.conda_solver import CondaIndex, CondaSolution
+from conda_gpuenv.resolve.conda.solver import CondaIndex, CondaSolution
 from conda_gpuenv.resolve.pypi_names import provided_by
 
 _ANY_BUILD = ""

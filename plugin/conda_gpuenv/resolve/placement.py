@@ -12,8 +12,8 @@ from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import NoSolution, Preferences
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.models.versions import series
-from conda_gpuenv.resolve.conda_solver import CondaIndex
-from conda_gpuenv.resolve.finder import CandidateFinder
+from conda_gpuenv.resolve.candidates.finder import CandidateFinder
+from conda_gpuenv.resolve.conda.solver import CondaIndex
 from conda_gpuenv.spec.entries import Entry
 from conda_gpuenv.spec.merging import CONDA, PIP
 from conda_gpuenv.spec.ranges import specifier

@@ -16,14 +16,15 @@ from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.plan import CondaPackage, NoSolution, PipPackage, Preferences, spec_name
 from conda_gpuenv.models.versions import series
-from conda_gpuenv.resolve import dated_conda, dated_wheels
 from conda_gpuenv.resolve.alignment import solve_aligned
-from conda_gpuenv.resolve.conda_solver import CondaSolution, conda_form
-from conda_gpuenv.resolve.finder import CandidateFinder
+from conda_gpuenv.resolve.candidates.finder import CandidateFinder
+from conda_gpuenv.resolve.conda import dates as dated_conda
+from conda_gpuenv.resolve.conda.solver import CondaSolution, conda_form
 from conda_gpuenv.resolve.pypi_names import provided_by
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.requirements import Requirements
-from conda_gpuenv.resolve.uv_solver import UvRequest, UvSolution, UvSolver
+from conda_gpuenv.resolve.uv import dates as dated_wheels
+from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
 
 
 @dataclass(frozen=True)

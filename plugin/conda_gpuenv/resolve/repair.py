@@ -27,13 +27,13 @@ from conda_gpuenv.models.findings import Code, Refusal, warning
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import InstalledPackage
-from conda_gpuenv.resolve.candidates import wheel_version
+from conda_gpuenv.resolve.candidates.candidate import wheel_version
 from conda_gpuenv.resolve.repair_libraries import library_remedies
-from conda_gpuenv.resolve.uv_solver import SourceBuilds, UvRequest, UvSolver
+from conda_gpuenv.resolve.uv.solver import SourceBuilds, UvRequest, UvSolver
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 
 if TYPE_CHECKING:
-    from conda_gpuenv.resolve.conda_solver import CondaIndex
+    from conda_gpuenv.resolve.conda.solver import CondaIndex
 
 _INDEX_HINT = "Name the index that has it in PIP_EXTRA_INDEX_URL, or its folder in PIP_FIND_LINKS."
 
@@ -169,8 +169,8 @@ class RepairResolver:
         if find_spec("conda") is None:
             message = "The repair needs conda packages, and this Python has no conda."
             raise Refusal.of(Code.UNSATISFIABLE, message, "Run `conda gpuenv doctor --fix`.")
-        from conda_gpuenv.resolve.channel_policy import check_channels, configured_channels
-        from conda_gpuenv.resolve.conda_solver import CondaIndex
+        from conda_gpuenv.resolve.conda.channel_policy import check_channels, configured_channels
+        from conda_gpuenv.resolve.conda.solver import CondaIndex
 
         check_channels(channels := configured_channels() or ("conda-forge",))
         return CondaIndex(channels, self._machine.platform)

@@ -18,19 +18,19 @@ from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.resolve.adapt.imports import nearer_day
 from conda_gpuenv.resolve.adapt.search import Adapter, adapted_spec
 from conda_gpuenv.resolve.as_of import AsOf
-from conda_gpuenv.resolve.cpu_twins import unplanned_frameworks
+from conda_gpuenv.resolve.attempt.package_rules import unmeasured_note
+from conda_gpuenv.resolve.candidates.finder import CandidateFinder
 from conda_gpuenv.resolve.dependencies import requirements_of
-from conda_gpuenv.resolve.finder import CandidateFinder
 from conda_gpuenv.resolve.hashes import check_hashes
-from conda_gpuenv.resolve.package_rules import unmeasured_note
-from conda_gpuenv.resolve.plan_warnings import plan_warnings
-from conda_gpuenv.resolve.prebuilt import search_with_prebuilt
+from conda_gpuenv.resolve.prebuilt.choices import search_with_prebuilt
 from conda_gpuenv.resolve.problem import Problem
-from conda_gpuenv.resolve.refusals import describe, explain_failure
 from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.resolve.report.cpu_twins import unplanned_frameworks
+from conda_gpuenv.resolve.report.plan_warnings import plan_warnings
+from conda_gpuenv.resolve.report.refusals import describe, explain_failure
 from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.resolve.search import with_conda_dependencies
-from conda_gpuenv.resolve.uv_solver import UvSolver
+from conda_gpuenv.resolve.uv.solver import UvSolver
 from conda_gpuenv.spec.history import last_commit_day
 
 

@@ -13,24 +13,24 @@ from dataclasses import replace
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import Code, Finding, errors
 from conda_gpuenv.models.plan import NoSolution, Plan, Rejection
-from conda_gpuenv.resolve.build_set import BuildSet
-from conda_gpuenv.resolve.candidates import Candidate
-from conda_gpuenv.resolve.discovery import (
+from conda_gpuenv.resolve.attempt.discovery import (
     with_conda_packages,
     with_gpu_packages,
     with_pip_libraries,
     with_pip_packages,
 )
-from conda_gpuenv.resolve.exclusions import Exclusion, choose_exclusion
+from conda_gpuenv.resolve.attempt.exclusions import Exclusion, choose_exclusion
+from conda_gpuenv.resolve.attempt.package_rules import deciding_builds, judge_packages, narrow, predecessors
+from conda_gpuenv.resolve.attempt.ranking import CandidateFilter
+from conda_gpuenv.resolve.attempt.selection import Offers, Selection, select_versions
+from conda_gpuenv.resolve.attempt.steps import solve
+from conda_gpuenv.resolve.attempt.wheels_on_conda import PipConflict
+from conda_gpuenv.resolve.candidates.candidate import Candidate
+from conda_gpuenv.resolve.cuda.build_set import BuildSet
 from conda_gpuenv.resolve.explanations import distance
-from conda_gpuenv.resolve.filtering import CandidateFilter
 from conda_gpuenv.resolve.gpu_packages import PlannedPackage
-from conda_gpuenv.resolve.package_rules import deciding_builds, judge_packages, narrow, predecessors
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import FrameworkRequirement, Requirements
-from conda_gpuenv.resolve.selection import Offers, Selection, select_versions
-from conda_gpuenv.resolve.solve import solve
-from conda_gpuenv.resolve.wheels_on_conda import PipConflict
 
 log = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ from conda_gpuenv.prefix.origin import (
 )
 from conda_gpuenv.prefix.preferences import preferences_in
 from conda_gpuenv.prefix.record import Record, read_record
-from conda_gpuenv.resolve.channel_policy import configured_channels
+from conda_gpuenv.resolve.conda.channel_policy import configured_channels
 from conda_gpuenv.spec.copying import copy_text
 from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.wording import command

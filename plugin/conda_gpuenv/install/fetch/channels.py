@@ -30,7 +30,7 @@ def _folders(channel: Any, subdir: str) -> list[str]:
 
 
 def _configured(subdir: str) -> list[str]:
-    from conda_gpuenv.resolve.channel_policy import configured_channels
+    from conda_gpuenv.resolve.conda.channel_policy import configured_channels
 
     return [folder for channel in configured_channels() for folder in _folders(channel, subdir)]
 
@@ -59,7 +59,7 @@ def check_locked_channels(packages: Iterable[CondaPackage]) -> None:
     """Raise a Refusal if conda forbids a locked package's channel. The planner has checked the others."""
     by_channel = {package.channel: package for package in packages if not package.url}
     if by_channel:
-        from conda_gpuenv.resolve.channel_policy import check_channels
+        from conda_gpuenv.resolve.conda.channel_policy import check_channels
 
         check_channels(_channel_of(package_url(package)) for package in by_channel.values())
 
@@ -118,7 +118,7 @@ def _get(
 
 
 def download_package(network: Network, package: CondaPackage, target: Path, advance: Advance) -> None:
-    from conda_gpuenv.resolve.channel_policy import check_channels
+    from conda_gpuenv.resolve.conda.channel_policy import check_channels
 
     _configured(package.subdir)  # conceals the credentials that .condarc gives
     failures: list[Finding] = []

@@ -10,8 +10,8 @@ from packaging.version import Version
 
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.resolve.adapt.pins import ANY_VERSION, Change, Pin, Role
-from conda_gpuenv.resolve.conda_solver import conda_form
-from conda_gpuenv.resolve.dated_conda import days_by_version
+from conda_gpuenv.resolve.conda.dates import days_by_version
+from conda_gpuenv.resolve.conda.solver import conda_form
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.pypi_names import conda_name
 from conda_gpuenv.resolve.releases import releases_of

@@ -11,10 +11,10 @@ from packaging.version import Version
 from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.resolve.adapt.pins import pins_of
-from conda_gpuenv.resolve.dated_wheels import is_exact
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.pypi_names import pypi_name
 from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.resolve.uv.dates import is_exact
 
 # These break an import without appearing in its traceback.
 _SIGNS = {"numpy": "numpy", "_ARRAY_API": "numpy", "pkg_resources": "setuptools"}

@@ -18,7 +18,7 @@ from conda_gpuenv.catalog.classify import classify, package_info, split_version
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import CudaSpec, FrameworkSpec, Spec
-from conda_gpuenv.resolve.conda_solver import conda_form
+from conda_gpuenv.resolve.conda.solver import conda_form
 from conda_gpuenv.resolve.pypi_names import conda_name, provided_by, pypi_name
 from conda_gpuenv.resolve.requirements import Requirements, as_written
 from conda_gpuenv.spec.problems import BadValue

@@ -21,12 +21,12 @@ from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.resolve.adapt.availability import meant_version, other_source, unavailable
 from conda_gpuenv.resolve.adapt.pins import ANY_VERSION, Change, Pin, Role, changed, pins_of
 from conda_gpuenv.resolve.adapt.reasons import adaptations
-from conda_gpuenv.resolve.build_set import BuildSet
+from conda_gpuenv.resolve.cuda.build_set import BuildSet
 from conda_gpuenv.resolve.dependencies import requirements_of
 from conda_gpuenv.resolve.explanations import mentions
-from conda_gpuenv.resolve.prebuilt import search_with_prebuilt
+from conda_gpuenv.resolve.prebuilt.choices import search_with_prebuilt
 from conda_gpuenv.resolve.problem import Problem
-from conda_gpuenv.resolve.refusals import causes_of
+from conda_gpuenv.resolve.report.refusals import causes_of
 from conda_gpuenv.resolve.search import Search, with_conda_dependencies
 
 log = logging.getLogger(__name__)

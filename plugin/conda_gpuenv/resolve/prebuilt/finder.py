@@ -18,7 +18,7 @@ from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.package import Package
 from conda_gpuenv.models.plan import CondaPackage, spec_name
 from conda_gpuenv.models.versions import at_least, major, series
-from conda_gpuenv.resolve.candidates import Candidate, wheel_version
+from conda_gpuenv.resolve.candidates.candidate import Candidate, wheel_version
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.pypi_names import provided_by
 from conda_gpuenv.resolve.wheel_tags import best_wheel

@@ -17,8 +17,8 @@ from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
-from conda_gpuenv.resolve.build_set import BuildSet
-from conda_gpuenv.resolve.exclusions import last_measured_before
+from conda_gpuenv.resolve.attempt.exclusions import last_measured_before
+from conda_gpuenv.resolve.cuda.build_set import BuildSet
 from conda_gpuenv.resolve.gpu_packages import (
     PlannedPackage,
     identities_of,

@@ -13,11 +13,11 @@ from conda_gpuenv.models.build import Source
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.plan import NoSolution
 from conda_gpuenv.models.versions import at_least, major, numbers, series
-from conda_gpuenv.resolve.build_set import BuildSet
-from conda_gpuenv.resolve.candidates import PYTORCH_CUDA
-from conda_gpuenv.resolve.cudnn import suitable_cudnn
+from conda_gpuenv.resolve.candidates.candidate import PYTORCH_CUDA
+from conda_gpuenv.resolve.cuda.build_set import BuildSet
+from conda_gpuenv.resolve.cuda.build_tools import build_tools, no_nvcc
+from conda_gpuenv.resolve.cuda.cudnn import suitable_cudnn
 from conda_gpuenv.resolve.problem import Problem
-from conda_gpuenv.resolve.toolchain import build_tools, no_nvcc
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from conda_gpuenv.catalog.classify import CUDA_SELECTORS
 from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
 from conda_gpuenv.models.versions import series
-from conda_gpuenv.resolve.build_set import BuildSet
-from conda_gpuenv.resolve.candidates import Candidate
-from conda_gpuenv.resolve.providers import CudaProvider
+from conda_gpuenv.resolve.attempt.wheels_on_conda import Solution
+from conda_gpuenv.resolve.candidates.candidate import Candidate
+from conda_gpuenv.resolve.cuda.build_set import BuildSet
+from conda_gpuenv.resolve.cuda.providers import CudaProvider
 from conda_gpuenv.resolve.requirements import Requirements
-from conda_gpuenv.resolve.wheels_on_conda import Solution
 
 
 def forbidden_copies(candidates: Iterable[Candidate]) -> list[str]:

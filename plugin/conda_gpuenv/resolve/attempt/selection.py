@@ -17,10 +17,10 @@ from conda_gpuenv.catalog.frameworks import Framework
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.plan import NoSolution, PipPackage
 from conda_gpuenv.models.versions import numbers, series
-from conda_gpuenv.resolve.candidates import Candidate, wheel_version
-from conda_gpuenv.resolve.framework_packages import catalog_limits
+from conda_gpuenv.resolve.attempt.framework_packages import catalog_limits
+from conda_gpuenv.resolve.candidates.candidate import Candidate, wheel_version
 from conda_gpuenv.resolve.problem import Problem, python_in
-from conda_gpuenv.resolve.uv_solver import SourceBuilds, UvRequest
+from conda_gpuenv.resolve.uv.solver import SourceBuilds, UvRequest
 
 log = logging.getLogger(__name__)
 

@@ -21,13 +21,13 @@ from conda_gpuenv.models.findings import Finding, Severity, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import NoSolution, Plan
 from conda_gpuenv.models.versions import major, numbers, series
-from conda_gpuenv.resolve.candidates import Candidate
-from conda_gpuenv.resolve.plan_warnings import plan_warnings
-from conda_gpuenv.resolve.prebuilt_finder import Prebuilt, SourcePackage, find_prebuilt
-from conda_gpuenv.resolve.prebuilt_sources import source_packages
-from conda_gpuenv.resolve.prebuilt_wheels import PrebuiltWheelSolver
+from conda_gpuenv.resolve.candidates.candidate import Candidate
+from conda_gpuenv.resolve.prebuilt.finder import Prebuilt, SourcePackage, find_prebuilt
+from conda_gpuenv.resolve.prebuilt.replaceable import source_packages
+from conda_gpuenv.resolve.prebuilt.wheels import PrebuiltWheelSolver
 from conda_gpuenv.resolve.problem import Problem
-from conda_gpuenv.resolve.refusals import refuse_if_incurable
+from conda_gpuenv.resolve.report.plan_warnings import plan_warnings
+from conda_gpuenv.resolve.report.refusals import refuse_if_incurable
 from conda_gpuenv.resolve.requirements import FrameworkRequirement
 from conda_gpuenv.resolve.search import Search, with_conda_dependencies
 

@@ -12,9 +12,9 @@ from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import NoSolution, PipPackage
 from conda_gpuenv.models.versions import series
-from conda_gpuenv.resolve.prebuilt_finder import Prebuilt
+from conda_gpuenv.resolve.prebuilt.finder import Prebuilt
 from conda_gpuenv.resolve.problem import Problem
-from conda_gpuenv.resolve.uv_solver import UvRequest, UvSolution, UvSolver
+from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 
 

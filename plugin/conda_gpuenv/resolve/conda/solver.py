@@ -39,8 +39,8 @@ from conda_gpuenv.models.findings import Code, Refusal, redact
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import CondaPackage, NoSolution, spec_name
 from conda_gpuenv.models.versions import major
+from conda_gpuenv.resolve.conda.records import from_mamba, to_mamba
 from conda_gpuenv.resolve.explanations import conda_explanation
-from conda_gpuenv.resolve.mamba_records import from_mamba, to_mamba
 from conda_gpuenv.storage import file_sha256, recall, remember
 
 log = logging.getLogger(__name__)

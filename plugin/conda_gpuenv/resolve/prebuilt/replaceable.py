@@ -10,7 +10,7 @@ from conda_gpuenv.indexes.index import linked_files
 from conda_gpuenv.models.package import Package
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.resolve.prebuilt_finder import SourcePackage
+from conda_gpuenv.resolve.prebuilt.finder import SourcePackage
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.search import Search

@@ -28,7 +28,7 @@ from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.as_of import AsOf, nearest_first
 from conda_gpuenv.resolve.pypi_names import sharing_files
 from conda_gpuenv.resolve.releases import Release, releases_of
-from conda_gpuenv.resolve.uv_solver import UvRequest, UvSolution, UvSolver
+from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
 from conda_gpuenv.sources.declared import read_source
 from conda_gpuenv.spec.ranges import overlap
 

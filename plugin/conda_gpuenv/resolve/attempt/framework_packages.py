@@ -16,8 +16,8 @@ from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.findings import Code, Finding
 from conda_gpuenv.models.plan import NoSolution, PipPackage, spec_name
-from conda_gpuenv.resolve.candidates import Candidate, wheel_version
-from conda_gpuenv.resolve.conda_solver import conda_form
+from conda_gpuenv.resolve.candidates.candidate import Candidate, wheel_version
+from conda_gpuenv.resolve.conda.solver import conda_form
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.wheel_tags import best_wheel, glibc_of
 

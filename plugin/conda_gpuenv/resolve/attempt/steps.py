@@ -16,22 +16,22 @@ from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import NoSolution, PipPackage, Plan
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.models.versions import major, numbers, series
-from conda_gpuenv.resolve.build_set import BuildSet
-from conda_gpuenv.resolve.cudnn import offered_cudnn
-from conda_gpuenv.resolve.discovery import cuda_majors_among
-from conda_gpuenv.resolve.explanations import distance, with_askers
-from conda_gpuenv.resolve.framework_packages import (
+from conda_gpuenv.resolve.attempt.discovery import cuda_majors_among
+from conda_gpuenv.resolve.attempt.framework_packages import (
     catalog_limits,
     conda_limits,
     conda_specs,
     framework_wheels,
 )
-from conda_gpuenv.resolve.pins import forbidden_copies, history, pins
+from conda_gpuenv.resolve.attempt.pinned import forbidden_copies, history, pins
+from conda_gpuenv.resolve.attempt.selection import Selection
+from conda_gpuenv.resolve.attempt.wheels_on_conda import PipConflict, Solution, WheelsOnConda
+from conda_gpuenv.resolve.cuda.build_set import BuildSet
+from conda_gpuenv.resolve.cuda.cudnn import offered_cudnn
+from conda_gpuenv.resolve.cuda.providers import CudaProvider, CudaProviders
+from conda_gpuenv.resolve.explanations import distance, with_askers
 from conda_gpuenv.resolve.problem import Problem, python_in
-from conda_gpuenv.resolve.providers import CudaProvider, CudaProviders
-from conda_gpuenv.resolve.selection import Selection
-from conda_gpuenv.resolve.uv_solver import SourceBuilds, UvRequest
-from conda_gpuenv.resolve.wheels_on_conda import PipConflict, Solution, WheelsOnConda
+from conda_gpuenv.resolve.uv.solver import SourceBuilds, UvRequest
 
 log = logging.getLogger(__name__)
 

@@ -20,12 +20,12 @@ from conda_gpuenv.models.findings import Finding
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.plan import NoSolution, PipPackage
 from conda_gpuenv.models.versions import numbers, series
-from conda_gpuenv.resolve.conda_solver import CondaSolution, conda_form
+from conda_gpuenv.resolve.attempt.selection import Selection
+from conda_gpuenv.resolve.conda.solver import CondaSolution, conda_form
+from conda_gpuenv.resolve.cuda.providers import CudaProvider
 from conda_gpuenv.resolve.explanations import mentions, with_askers
 from conda_gpuenv.resolve.problem import Problem, python_in
-from conda_gpuenv.resolve.providers import CudaProvider
-from conda_gpuenv.resolve.selection import Selection
-from conda_gpuenv.resolve.uv_solver import UvRequest, UvSolution
+from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution
 
 _MAX_ROUNDS = 4
 _NUMPY = "numpy"  # conda's packages and wheels both link to it, so it comes from conda where it can

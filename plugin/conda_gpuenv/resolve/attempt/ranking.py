@@ -16,10 +16,10 @@ from conda_gpuenv.models.findings import Code, Finding, errors, warning
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.versions import numbers
 from conda_gpuenv.resolve.as_of import nearest_first
-from conda_gpuenv.resolve.build_set import BuildSet, combine
-from conda_gpuenv.resolve.candidates import Candidate
-from conda_gpuenv.resolve.dated_conda import days_by_version
-from conda_gpuenv.resolve.framework_packages import catalog_limits, lacking_companions
+from conda_gpuenv.resolve.attempt.framework_packages import catalog_limits, lacking_companions
+from conda_gpuenv.resolve.candidates.candidate import Candidate
+from conda_gpuenv.resolve.conda.dates import days_by_version
+from conda_gpuenv.resolve.cuda.build_set import BuildSet, combine
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.requirements import FrameworkRequirement

@@ -16,12 +16,12 @@ from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.versions import numbers, series
-from conda_gpuenv.resolve.exclusions import no_release_serves
+from conda_gpuenv.resolve.attempt.exclusions import no_release_serves
+from conda_gpuenv.resolve.attempt.package_rules import listed_names
+from conda_gpuenv.resolve.attempt.selection import select_versions
 from conda_gpuenv.resolve.explanations import distance, mentions
-from conda_gpuenv.resolve.package_rules import listed_names
 from conda_gpuenv.resolve.requirements import ANY_SOURCE, FrameworkRequirement, Requirements
 from conda_gpuenv.resolve.search import MAX_ATTEMPTS, Search
-from conda_gpuenv.resolve.selection import select_versions
 
 log = logging.getLogger(__name__)
 

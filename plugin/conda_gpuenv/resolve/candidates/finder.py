@@ -22,7 +22,7 @@ from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import NoSolution
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.models.versions import numbers, series
-from conda_gpuenv.resolve.candidates import (
+from conda_gpuenv.resolve.candidates.candidate import (
     Candidate,
     conda_candidates,
     needing_glibc_of,
@@ -30,11 +30,11 @@ from conda_gpuenv.resolve.candidates import (
     wheel_version,
     with_metadata,
 )
-from conda_gpuenv.resolve.channel_policy import check_channels, configured_channels
-from conda_gpuenv.resolve.conda_solver import CondaIndex
+from conda_gpuenv.resolve.candidates.vendor_access import VendorAccess
+from conda_gpuenv.resolve.conda.channel_policy import check_channels, configured_channels
+from conda_gpuenv.resolve.conda.solver import CondaIndex
 from conda_gpuenv.resolve.hashes import hashes_by_name
 from conda_gpuenv.resolve.requirements import FrameworkRequirement
-from conda_gpuenv.resolve.vendor_access import VendorAccess
 from conda_gpuenv.resolve.wheel_tags import best_wheel, is_for_platform
 from conda_gpuenv.spec.requirements import parse_conda
 

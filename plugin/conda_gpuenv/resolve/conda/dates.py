@@ -13,7 +13,7 @@ from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.models.plan import CondaPackage, NoSolution, spec_name
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.as_of import AsOf, nearest_first
-from conda_gpuenv.resolve.conda_solver import CondaIndex
+from conda_gpuenv.resolve.conda.solver import CondaIndex
 
 CondaSolution = tuple[CondaPackage, ...]
 Solve = Callable[[Sequence[str]], CondaSolution]  # under further constraints

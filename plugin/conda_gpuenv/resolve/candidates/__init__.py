@@ -1,0 +1,1 @@
+"""The frameworks' builds that the channels and indexes offer."""

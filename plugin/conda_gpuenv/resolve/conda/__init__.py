@@ -1,0 +1,1 @@
+"""The adapter for conda's solver."""

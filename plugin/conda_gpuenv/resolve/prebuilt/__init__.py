@@ -1,0 +1,1 @@
+"""Prebuilt releases in place of the sdists that a plan would compile."""

@@ -1,0 +1,1 @@
+"""What is said of a plan, or of the lack of one."""
