@@ -11,6 +11,7 @@ from pathlib import Path
 
 from conda.base.context import Context
 from conda.exceptions import CondaError
+from conda.models.channel import Channel
 from conda.models.match_spec import MatchSpec
 from ruamel.yaml.error import YAMLError
 
@@ -30,7 +31,10 @@ class UserPin:
 
 
 def allows(spec: MatchSpec, package: InstalledPackage | CondaPackage) -> bool:
-    build = spec.get_raw_value("build") or "*"
+    build, channel = spec.get_raw_value("build") or "*", spec.get_exact_value("channel")
+    origin = package.channel if isinstance(package, CondaPackage) else package.conda_record.get("channel")
+    if channel and Channel(channel).canonical_name != Channel(origin).canonical_name:
+        return False
     return (not spec.version or spec.version.match(package.version)) and fnmatchcase(package.build, build)
 
 
@@ -63,7 +67,9 @@ def read_pins(prefix: Path | None = None) -> list[UserPin]:
         version, build = spec.get_raw_value("version"), spec.get_raw_value("build")
         if spec.is_name_only_spec and spec.name in installed:  # conda then holds it where it is
             version = f"=={installed[spec.name].version}"
-        pins.append(UserPin(line, place, f"{spec.name} {version or '*'} {build or '*'}"))
+        channel = spec.get_exact_value("channel")
+        name = f"{Channel(channel).canonical_name}::{spec.name}" if channel else spec.name
+        pins.append(UserPin(line, place, f"{name} {version or '*'} {build or '*'}"))
     return pins
 
 
@@ -72,5 +78,6 @@ def require_pins_met(packages: Iterable[CondaPackage], pins: Iterable[UserPin]) 
     for pin in pins:
         package = planned.get(spec_name(pin.limit))
         if package and not allows(MatchSpec(pin.limit), package):
-            message = f'The plan needs {package.name} {package.version}, and you have pinned "{pin.line}".'
+            needed = f"{package.name} {package.version}" + f" from {package.channel}" * ("::" in pin.limit)
+            message = f'The plan needs {needed}, and you have pinned "{pin.line}".'
             raise Refusal.of(Code.UNSATISFIABLE, message, f"Change that line in {pin.place}, or the spec.")

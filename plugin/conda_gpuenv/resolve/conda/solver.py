@@ -11,7 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
+import libmambapy
 from conda.base.constants import ChannelPriority
 from conda.base.context import context
 from conda.core.prefix_data import PrefixData
@@ -76,6 +78,8 @@ class _Loader(LibMambaIndexHelper):  # type: ignore[misc]
     def __init__(self, channels: Sequence[str], platform: str) -> None:
         self.contents: list[list[str]] = []  # each listing's URL and version, for the key of a cached solve
         super().__init__([Channel(with_credentials(c)) for c in channels], subdirs=[platform, "noarch"])
+        if len(self.contents) != len(self.repos):  # this conda no longer calls the method below
+            self.contents.append([uuid4().hex])  # so no other run's solve may be taken for ours
 
     def _load_repo_info_from_json_path(self, path: str, url: str, state: Any, **options: Any) -> Any:
         if not Path(path).is_file():
@@ -152,6 +156,11 @@ class CondaIndex:
         preferred: Mapping[str, tuple[str, str]],
     ) -> CondaSolution:
         """Install `specs`. `constraints` bind only what is installed; `preferred` stays where it can."""
+        if by_channel := [line for line in constraints if "::" in line]:
+            # libsolv ignores the channel of a constraint, and heeds that of a spec.
+            constraints = [line.rpartition("::")[2] for line in constraints]
+            present = {package.name for package in self.solve(specs, constraints, machine, preferred)}
+            specs = [*specs, *(line for line in by_channel if spec_name(line) in present)]
         virtual = virtual_packages(machine)
         unlimited = {name: _UNLIMITED.get(name, version) for name, version in virtual.items()}
         solution = self._solve_once(specs, constraints, unlimited, preferred)
@@ -180,6 +189,8 @@ class CondaIndex:
         installed = {record.name: to_mamba(record) for record in PrefixData(prefix).reload().iter_records()}
         asked = [name for name in History(str(prefix)).get_requested_specs_map() if name in installed]
         wanted = [*specs, *(name for name in asked if name not in spare)]
+        wanted += [pin for pin in pins if "::" in pin and spec_name(pin) in map(spec_name, specs)]
+        pins = [pin.rpartition("::")[2] for pin in pins]
         # Without a driver here, the solver would trade every GPU build for a CPU build.
         virtual = self._virtual_repo({"__cuda": _UNLIMITED["__cuda"]} | virtual_packages(machine), pins)
         outcome = self._solution(wanted, virtual, [*installed.values()])
@@ -205,7 +216,8 @@ class CondaIndex:
         virtual: Mapping[str, str],
         preferred: Mapping[str, tuple[str, str]],
     ) -> CondaSolution | str:
-        settings = [__version__, str(context.channel_priority), context.add_pip_as_python_dependency]
+        settings = [__version__, libmambapy.__version__, str(context.channel_priority)]
+        settings.append(context.add_pip_as_python_dependency)
         key = json.dumps([settings, self._loader.contents, specs, constraints, virtual, preferred])
         if key not in self._solved:
             outcome = recall("solves", key)
@@ -238,7 +250,12 @@ class CondaIndex:
             return outcome
         removed = {info.name for info in outcome.to_remove()}
         chosen = [*(info for info in kept if info.name not in removed), *outcome.to_install()]
-        return _required_by(specs, map(from_mamba, chosen))
+        solution = _required_by(specs, map(from_mamba, chosen))
+        # libsolv overlooks what a kept package needs, where the channels have lost the build that it had.
+        present = {package.name for package in (*solution, *virtual)}
+        lost = {line for package in solution for line in package.depends if spec_name(line) not in present}
+        lost -= {*specs}
+        return self._run_solver([*specs, *sorted(lost)], virtual, preferred) if lost else solution
 
     def _solution(self, specs: Sequence[str], virtual: list[Any], kept: list[Any]) -> Any:
         """libmamba's solution, or its explanation as text."""
