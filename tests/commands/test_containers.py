@@ -15,7 +15,7 @@ from support.sandbox import codes
 from support.workspace import AMPERE, said
 
 TEXT = (
-    "a 'b' \"c\" $(touch made) `touch made` ${HOME} {{{ X }} \\ 中文\n%post\nEND_OF_PLAN\nEND_OF_STEPS\nRUN x"
+    "a 'b' \"c\" $(touch made) `touch made` ${HOME} {{{ X }} \\ 中文\n%post\nEND_OF_FILE\nEND_OF_STEPS\nRUN x"
 )
 PADDLE = f'frameworks.paddle = "2.6"\nvariables.TEXT = {json.dumps(TEXT)}\n'
 ASK = "import json, os, paddle; print(json.dumps([paddle.cudnn_version(), os.environ.get('TEXT')]))"
@@ -40,8 +40,9 @@ class Image:
         steps = re.search(
             r"^(?:COPY <<.*|%post)\n((?s:.*?))^(?:END_OF_STEPS|Bootstrap: docker)$", self.recipe, re.M
         )
-        script = self.sandbox.write("steps.sh", steps[1])
-        return self.run("sh", script, path=f"{Path(sys.executable).parent}:")
+        script = self.sandbox.write("steps.sh", steps[1].replace("\n%post\n", "\n"))
+        caches = [f"CONDA_PKGS_DIRS={self.root}/pkgs"]
+        return self.run(*caches, "sh", script, path=f"{Path(sys.executable).parent}:")
 
     def output(self, *command):
         """As `docker run` or `apptainer exec` starts it."""
@@ -70,6 +71,7 @@ def test_the_image_is_wired_as_create_would_wire_it(workspace, format):
     workspace.cuda_11().paddle()
     recipe = export(workspace, PADDLE, format)["text"]
     assert "{{" not in recipe
+    assert format == "dockerfile" or max(map(len, re.split(rb"(?m)^%", recipe.encode()))) < 65_536
     image = built(Image(workspace, recipe))
     assert json.loads(image.output("python", "-c", ASK)) == [8907, TEXT]
     assert not Path("made").exists()
@@ -111,7 +113,7 @@ def test_a_file_that_has_changed_since_the_lock_stops_the_build(workspace):
     wheel.write_bytes(wheel.read_bytes() + b"\0")
     image = Image(workspace, answer["text"])
     done = image.build()
-    assert done.returncode and f"{wheel.name} does not have the locked SHA-256" in done.stderr
+    assert done.returncode and "hash-mismatch" in done.stdout + done.stderr
     assert not image.prefix.exists()
 
 
@@ -135,6 +137,24 @@ def test_an_sdist_is_built_in_the_activated_environment_and_a_folder_is_named(wo
     image = built(Image(workspace, answer["text"]))
     assert image.output("python", "-c", "import source; print(source.VERSION)") == "1.0"
     assert seen.read_text() == str(image.prefix)
+
+
+def test_a_wheel_that_was_renamed_after_its_build_is_installed(workspace):
+    wheel = workspace.wheel("fast", "2.8")  # as FlashAttention's releases are
+    wheel.rename(wheel.with_name(wheel.name.replace("2.8", "2.8+cu12torch2.8")))
+    url = next(wheel.parent.glob("*.whl")).as_uri()
+    image = built(Image(workspace, export(workspace, f'dependencies.pip = ["fast @ {url}"]')["text"]))
+    assert image.output("python", "-c", "import fast; print(fast.VERSION)") == "2.8"
+
+
+def test_the_final_stage_gets_a_compiler_for_triton(workspace):
+    workspace.wheel("triton", "3.4.0")
+    for format in ("dockerfile", "apptainer"):
+        final = export(workspace, 'dependencies.pip = ["triton"]', format)["text"].rpartition("END_OF_FILE")[
+            2
+        ]
+        assert "apt-get install --yes --no-install-recommends g++" in final
+    assert "apt-get" not in export(workspace, 'python = "3"')["text"]
 
 
 def test_the_recipe_is_for_the_linux_gpu_target_unless_another_is_named(workspace):

@@ -1,8 +1,17 @@
 """A Dockerfile that installs the plan's files on a small base."""
 
-from conda_gpuenv.export.image import ACTIVATE, BASE_IMAGE, BUILD_IMAGE, OPTIONAL_SECRETS, PREFIX, Steps
+from conda_gpuenv.export.image import (
+    ACTIVATE,
+    BASE_IMAGE,
+    BUILD_IMAGE,
+    INSTALL_COMPILER,
+    OPTIONAL_SECRETS,
+    PREFIX,
+    Steps,
+)
 from conda_gpuenv.export.lines import heading
 from conda_gpuenv.models.plan import Plan
+from conda_gpuenv.runtime.secrets import passed_at_run_time
 
 # NVIDIA's container runtime mounts the driver only if asked. Kubernetes may put it under /usr/local/nvidia.
 _DRIVER = """ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
@@ -18,19 +27,22 @@ def render(plan: Plan, steps: Steps) -> str:
     )
     names = dict.fromkeys([*steps.secrets, *OPTIONAL_SECRETS])
     mounts = " ".join(f"--mount=type=secret,id={name}" for name in names)
+    passed = "".join(f" --env {name}" for name in passed_at_run_time(plan.variables))
+    compiler = f"RUN {INSTALL_COMPILER}\n" if steps.needs_compiler else ""
     return f"""{heading(plan, "Written by `conda gpuenv export`.")}\
 #   docker build{given} --tag IMAGE .
-#   docker run --rm{" --gpus all" if plan.cuda else ""} IMAGE python ...
+#   docker run --rm{" --gpus all" if plan.cuda else ""}{passed} IMAGE python ...
 ARG BUILD_IMAGE={BUILD_IMAGE}
 ARG BASE_IMAGE={BASE_IMAGE}
 
 FROM --platform={platform} $BUILD_IMAGE AS build
 COPY <<'END_OF_STEPS' /steps.sh
-{steps.script}END_OF_STEPS
+{"".join(steps.pieces)}END_OF_STEPS
 RUN {mounts} sh /steps.sh
 
 FROM --platform={platform} $BASE_IMAGE
 COPY --from=build {PREFIX} {PREFIX}
+{compiler}\
 ENV PATH={PREFIX}/bin:$PATH LANG=C.UTF-8
 {_DRIVER if plan.cuda else ""}\
 ENTRYPOINT ["/bin/bash", "-c", ". {ACTIVATE} && exec \\"$@\\"", "--"]

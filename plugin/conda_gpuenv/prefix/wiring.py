@@ -35,12 +35,12 @@ LOADER = "_conda_gpuenv"
 Files = dict[str, bytes | Path]
 
 
-def wire(prefix: Path, environment: Environment | None = None, record: Record | None = None) -> list[Finding]:
+def wire(prefix: Path, record: Record | None = None) -> list[Finding]:
     """Make the link folder, the scripts, the loader, the pins and the pip guard match the environment.
 
     Only a `record` that comes from a spec has the values of secrets. The stored one leaves them as they are.
     """
-    environment = environment or Environment(prefix)
+    environment = Environment(prefix)
     record = record or read_record(prefix) or Record()
     findings = []
     for name, content in _changes(environment, record).items():
