@@ -86,7 +86,8 @@ def git(
     environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
     environ |= {"GIT_LFS_SKIP_SMUDGE": "1", "GIT_OPTIONAL_LOCKS": "0"}
     # The repository may be somebody else's, and its configuration must start no program.
-    pairs = {"core.fsmonitor": "false", "log.showSignature": "false", **(settings or {})}
+    pairs = {"core.fsmonitor": "false", "log.showSignature": "false"}
+    pairs |= {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "60", **(settings or {})}  # for a silent server
     for number, (key, value) in enumerate(pairs.items(), int(environ.get("GIT_CONFIG_COUNT") or 0)):
         environ |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         environ["GIT_CONFIG_COUNT"] = str(number + 1)

@@ -38,3 +38,20 @@ def test_a_package_cache_that_cannot_be_written(workspace, server, configure, so
     file = spec if source == "-f" else spec.with_suffix(".lock")
     answer = workspace.run("create", source, file, "--cpu", "-y", "-p", workspace.prefix)
     assert (codes(answer), "package cache cannot be written" in said(answer)) == (["invalid-file"], True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "requirement"),
+    [
+        ("silent", "{}/index/app/app-1.0-py3-none-any.whl"),
+        ("stall", "{}/index/app/app-1.0-py3-none-any.whl"),
+        ("silent", "git+{}/app.git"),
+    ],
+)
+def test_a_server_that_falls_silent_is_given_up(workspace, server, configure, fault, requirement):
+    configure(PIP_DEFAULT_TIMEOUT="1", PIP_RETRIES="0")
+    server.faults["app"] = [fault] * 99
+    spec = workspace.spec(f'dependencies.pip = ["app @ {requirement.format(server.url)}"]')
+    answer = workspace.run("plan", "-f", spec, "--cpu")
+    assert codes(answer) == ["source-unreachable"], said(answer)
+    assert len(server.faults["app"]) > 94

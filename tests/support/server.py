@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 class Server:
     """`faults` maps a part of a path to a list of faults, used up one a request.
 
-    A fault is an HTTP status, "cut", "stall", "corrupt", "busy" (come back in an hour) or "login" (a
-    proxy's page). With `query`, a request must bring that query, and the links of a page carry it.
+    A fault is an HTTP status, "cut", "stall", "silent", "corrupt", "busy" (come back in an hour) or "login"
+    (a proxy's page). With `query`, a request must bring that query, and the links of a page carry it.
     With `certificate`, the paths of a certificate and its key, it serves HTTPS.
     """
 
@@ -58,6 +58,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
         elif owner.query and urlsplit(self.path).query != owner.query:
             self.send_error(403)
+        elif fault == "silent":
+            owner.stopping.wait(60)
         elif fault in ("busy", "login"):
             self.send_response(429 if fault == "busy" else 200)
             self.send_header("Retry-After", "3600")

@@ -98,7 +98,7 @@ def steps(plan: Plan, network: Network) -> Steps:
     # Apptainer takes two braces for the start of a build argument. They occur only within strings.
     text = re.sub(r"(?<=\{)\{", r"\\u007b", lock_text(lock, Path()))
 
-    needs_compiler = any(package.name == "triton" for package in (*plan.conda, *plan.pip))
+    needs_compiler = "triton" in {*(p.name for p in plan.conda), *(p.name for p in plan.pip)}
     compiles = needs_compiler or any(package.kind != "wheel" for package in pip)
     pieces = (
         "set -eu\nfolder=$(mktemp -d)\n",

@@ -14,7 +14,7 @@ from urllib.request import url2pathname
 import requests
 import truststore
 from requests.adapters import HTTPAdapter
-from urllib3.exceptions import InvalidHeader, MaxRetryError
+from urllib3.exceptions import ConnectTimeoutError, InvalidHeader, MaxRetryError, ReadTimeoutError
 from urllib3.util import Retry
 
 from conda_gpuenv.credentials import MASK, URL_IN_REQUIREMENT, UnsetVariable, conceal, redact, reveal
@@ -31,6 +31,7 @@ _HINTS = {
     511: _LOGIN_HINT,
 }
 _LONGEST_WAIT_SECONDS = 30
+_SILENCE_SECONDS = 45  # a server that stays silent is asked again only while the waits add up to less
 _DEFAULT_HINT = "Check the network, proxy and mirror settings, then run the same command again."
 _CERTIFICATE_HINT = (
     "Add its issuer to the system's certificates, or set pip's `cert` and conda's `ssl_verify`."
@@ -115,7 +116,9 @@ def read_only_cache(folders: Iterable[str]) -> Refusal:
 
 
 class _BoundedRetry(Retry):
-    """Waits as long as Retry-After asks, unless that would look like a hang."""
+    """Waits as long as Retry-After asks, unless that would look like a hang. So do many timeouts."""
+
+    timeouts_left = 0
 
     def increment(self, *arguments: Any, **options: Any) -> Any:
         response = options.get("response")
@@ -123,9 +126,16 @@ class _BoundedRetry(Retry):
             is_too_long = response and (self.get_retry_after(response) or 0) > _LONGEST_WAIT_SECONDS
         except InvalidHeader:
             is_too_long = True
-        if is_too_long:  # urllib3 then returns the response
-            raise MaxRetryError(options["_pool"], "")
-        return super().increment(*arguments, **options)
+        timed_out = type(options.get("error")) in (ConnectTimeoutError, ReadTimeoutError)
+        if is_too_long or (timed_out and not self.timeouts_left):  # urllib3 then returns any response
+            raise MaxRetryError(options["_pool"], "", options.get("error"))
+        retry = super().increment(*arguments, **options)
+        retry.timeouts_left = self.timeouts_left - timed_out
+        return retry
+
+
+def tries_in_silence(timeout: float) -> int:
+    return max(1, int(_SILENCE_SECONDS // max(timeout, 15)))
 
 
 def linux_bundle() -> str | None:
@@ -146,10 +156,11 @@ class _SystemTrustAdapter(HTTPAdapter):
         return super().proxy_manager_for(proxy, ssl_context=self._context, **options)
 
 
-def _new_session(retries: int, verified: bool) -> requests.Session:
+def _new_session(retries: int, timeout: float, verified: bool) -> requests.Session:
     retry = _BoundedRetry(
         retries, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
     )
+    retry.timeouts_left = tries_in_silence(timeout) - 1
     session = requests.Session()
     adapter = _SystemTrustAdapter if verified else HTTPAdapter
     for scheme in ("http://", "https://"):
@@ -185,7 +196,7 @@ class Network:
         proxy = self.settings.proxy
         retries = 0 if within else self.settings.retries
         send = partial(
-            self._session(retries, parts.scheme == "https" and not trusted).get,
+            self._session(retries, self.settings.timeout, parts.scheme == "https" and not trusted).get,
             opened,
             headers=headers,
             stream=True,

@@ -9,9 +9,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from conda_gpuenv.credentials import redact
 from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.metadata import read_metadata
-from conda_gpuenv.indexes.network import Network, linux_bundle, with_credentials
+from conda_gpuenv.indexes.network import (
+    Network,
+    linux_bundle,
+    tries_in_silence,
+    unreachable,
+    with_credentials,
+)
 from conda_gpuenv.indexes.settings import IndexSettings
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.processes import Finished, run
@@ -20,6 +27,8 @@ TOOL_SECONDS = 6 * 3600  # it may unpack gigabytes onto a network disk
 _SYSTEM_CERTIFICATES = ("UV_NATIVE_TLS", "UV_SYSTEM_CERTS")  # the old name and the new
 # The user's other uv settings would change what is planned or installed.
 _KEPT = ("UV_CACHE_DIR", "UV_LINK_MODE", *_SYSTEM_CERTIFICATES, "UV_CONCURRENT_")
+_FILE_URL = re.compile(r"(?<![\w+])https?://\S+\.(?:whl|zip|tar\.\w+)\b[^\s#;]*(?![^\n]*;)")  # with no marker
+_answering: set[str] = set()
 
 
 def run_uv(
@@ -32,6 +41,7 @@ def run_uv(
     seconds: float = TOOL_SECONDS,
 ) -> Finished:
     """Run a `uv pip` command. The indexes go by environment, to keep passwords off the process list."""
+    _require_answers(settings, stdin)
     settings = settings.with_urls(with_credentials)
     options = ["--no-config", "--no-progress", "--no-python-downloads", "--color=never"]
     if settings.offline:
@@ -46,6 +56,7 @@ def run_uv(
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip does
         "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
         "UV_HTTP_RETRIES": str(settings.retries),
+        **git_time_limits(settings),
         "SSL_CERT_FILE": settings.cert or os.environ.get("REQUESTS_CA_BUNDLE"),
         "SSL_CLIENT_CERT": settings.client_cert,
         "HTTP_PROXY": settings.proxy,
@@ -58,7 +69,25 @@ def run_uv(
         inherited |= dict.fromkeys(_SYSTEM_CERTIFICATES, "true")
     chosen = {name: value for name, value in given.items() if value}
     command = [_find_uv(), *arguments, *options]
-    return run(command, seconds=seconds, environ=inherited | chosen, stdin=stdin, cwd=cwd)
+    done = run(command, seconds=seconds, environ=inherited | chosen, stdin=stdin, cwd=cwd)
+    if done.returncode and "due to network timeout" in done.stderr:  # uv blames the archive for that
+        file = re.search(r"Failed to download (?:and build )?`(.*?)`", " ".join(done.stderr.split()))
+        raise unreachable(file[1] if file else "A package", "the transfer stalled")
+    return done
+
+
+def git_time_limits(settings: IndexSettings) -> dict[str, str]:
+    """Left to itself, git waits for a silent server for ever."""
+    seconds = str(max(1, round(settings.timeout * tries_in_silence(settings.timeout))))
+    limits = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": seconds}
+    return {name: os.environ.get(name, value) for name, value in limits.items()}
+
+
+def _require_answers(settings: IndexSettings, requirements: str) -> None:
+    """Ask for the first byte of each file that is named by URL. uv would wait out a silence eight times."""
+    for url in set() if settings.offline else set(map(redact, _FILE_URL.findall(requirements))) - _answering:
+        Network(settings).get(url, {"Range": "bytes=0-0"}, accept=range(400, 600)).close()
+        _answering.add(url)
 
 
 def check_indexes(network: Network, complaint: str) -> None:
