@@ -22,6 +22,8 @@ from conda_gpuenv.storage import recall, remember
 
 # The shipped entries keep this many digits of each sha256.
 DIGEST_LENGTH = 16
+# In the key of each cached scan. Raise the number when a scan would find more.
+SCANNER = f"{__version__}/2"
 _LISTS = ("cubins", "ptx", "bundled", "identities", "loads", "symbols")
 _KERNEL_TABLES = ("kernels_by_cuda", "optional_kernels")
 
@@ -64,7 +66,7 @@ def is_shipped(build: Build) -> bool:
 def remember_build(build: Build) -> None:
     """Keep a scan's result for later runs. A newer release of the plugin scans again."""
     for identity in build.identities:
-        remember("builds", [__version__, build.package, identity], to_row(build))
+        remember("builds", [SCANNER, build.package, identity], to_row(build))
 
 
 def measured_file(package: str) -> Path:
@@ -122,7 +124,7 @@ def _documented(framework: str) -> tuple[Build, ...]:
 def _scanned(asked: Build) -> Build | None:
     """Find the measured entry for these files. JAX's builds share files, so the most shared wins."""
     keys = {*asked.identities, *(identity[:DIGEST_LENGTH] for identity in asked.identities)}
-    rows = (recall("builds", [__version__, asked.package, identity]) for identity in asked.identities)
+    rows = (recall("builds", [SCANNER, asked.package, identity]) for identity in asked.identities)
     entries = [from_row(asked.package, "measured", row) for row in rows if row]
     entries += [entry for entry in measured_builds(asked.package) if not keys.isdisjoint(entry.identities)]
     return max(entries, key=lambda entry: len(keys.intersection(entry.identities)), default=None)

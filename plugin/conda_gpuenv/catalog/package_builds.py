@@ -11,10 +11,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from conda_gpuenv import __version__
 from conda_gpuenv.catalog import as_fields, package_files, read_data
 from conda_gpuenv.catalog.classify import classify
-from conda_gpuenv.catalog.lookup import DIGEST_LENGTH, from_row, measured_builds, to_row
+from conda_gpuenv.catalog.lookup import DIGEST_LENGTH, SCANNER, from_row, measured_builds, to_row
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.models.build import Build, Source
 from conda_gpuenv.storage import recall, remember
@@ -74,7 +73,7 @@ def is_scanned(identities: Collection[str]) -> bool:
 def remember_scan(identities: Collection[str], build: Build | None) -> None:
     """Cache a scan's result. A newer release of the plugin scans again."""
     for identity in identities:
-        remember("packages", [__version__, identity], to_row(build) if build else {})
+        remember("packages", [SCANNER, identity], to_row(build) if build else {})
 
 
 def blank_build(
@@ -125,7 +124,7 @@ def _measured_rows(asked: Build) -> list[Build]:
 
 
 def _cached_row(identities: Collection[str]) -> dict[str, Any] | None:
-    rows = (recall("packages", [__version__, identity]) for identity in identities)
+    rows = (recall("packages", [SCANNER, identity]) for identity in identities)
     return next((row for row in rows if row is not None), None)
 
 

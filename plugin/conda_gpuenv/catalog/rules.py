@@ -194,18 +194,21 @@ def _judge_package_alone(build: Build, machine: Machine) -> list[Finding]:
             return [
                 Finding(Code.CPU_BUILD, f"{build} is a CPU build: it holds no CUDA code.", "Use a GPU build.")
             ]
-        return []
+        return _judge_optional_parts(build, machine)
     subject = f"{build.name} {build.version}, built for CUDA {major(build.cuda)},"
     findings = _judge_driver(subject, oldest_driver(build.cuda, windows=machine.is_windows), machine)
-    findings = _judge_kernels(build, build.cuda, machine) + findings
-    if findings or not build.doubt:
-        return findings
+    return _judge_kernels(build, build.cuda, machine) + findings or _judge_optional_parts(build, machine)
+
+
+def _judge_optional_parts(build: Build, machine: Machine) -> list[Finding]:
+    findings = []
     for gpu in machine.gpus:
         lacking = [name for name, kernels in build.optional_kernels if not kernels.support(gpu.capability)]
         if lacking:
-            message = f"{build} has no kernels for {gpu} in {', '.join(lacking)}. {build.doubt}"
-            hint = "Try the parts that you need on that card."
-            findings.append(warning(Code.GPU_UNSUPPORTED, message, hint))
+            message = f"{build} has no kernels for {gpu} in {', '.join(lacking)}, which it may do without."
+            findings.append(
+                warning(Code.GPU_UNSUPPORTED, message, "Try the parts that you need on that card.")
+            )
     return findings
 
 
@@ -214,11 +217,11 @@ def softened(build: Build, findings: list[Finding]) -> list[Finding]:
     package = packages().get(build.package)
     if package and package.advisory:
         return [replace(finding, severity=Severity.INFO) for finding in findings]
-    if not build.doubt or build.kernels:
+    if not (build.optional or (build.doubt and not build.kernels)):
         return findings
     return [
         finding
-        if finding.code is Code.EXTENSION_MISMATCH
+        if not finding.is_error or (finding.code is Code.EXTENSION_MISMATCH and not build.optional)
         else replace(finding, message=f"{finding.message} {build.doubt}", severity=Severity.WARNING)
         for finding in findings
     ]

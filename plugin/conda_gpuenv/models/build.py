@@ -43,7 +43,9 @@ class Build:
     framework_versions: str = ""  # a specifier for the releases of that framework that it fits
     symbols: tuple[str, ...] = ()  # that the framework must define; only a scan gives them
     placeholder: bool = False  # an empty release that only holds the name
-    doubt: str = ""  # why the files do not show which of its libraries it needs
+    doubt: str = ""  # why a misfit may do no harm
+    optional: bool = False  # its import does without all of its GPU code
+    executable_stack: bool = False  # a library that it needs asks for one
 
     @property
     def name(self) -> str:

@@ -195,9 +195,13 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def read_text(member: Member) -> str:
+def read_bytes(member: Member) -> bytes:
     with member.open() as stream:
-        return stream.read(_LONGEST_TEXT).decode(errors="replace")
+        return stream.read(_LONGEST_TEXT)
+
+
+def read_text(member: Member) -> str:
+    return read_bytes(member).decode(errors="replace")
 
 
 def _newest(versions: Iterable[str | None]) -> str | None:

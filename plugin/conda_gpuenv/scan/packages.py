@@ -37,9 +37,11 @@ from conda_gpuenv.scan.contents import (
     kernels_of,
     likely_core,
     matches,
+    read_bytes,
     read_text,
     unhashed,
 )
+from conda_gpuenv.scan.python_code import library_use
 from conda_gpuenv.scan.reader import read_library
 from conda_gpuenv.storage import file_sha256
 
@@ -66,11 +68,15 @@ class _Files:
 
     libraries: list[ScannedLibrary] = field(default_factory=list)  # its own that were parsed
     library_names: set[str] = field(default_factory=set)
-    own_libraries: int = 0
+    own: set[str] = field(default_factory=set)  # the paths of all its own libraries
     metadata: str = ""
     root: str = ""  # what the names of its files start with
     conda_index: str = ""
     has_content: bool = False
+
+    def inside(self, name: str) -> str:
+        """A file's path under site-packages."""
+        return name.removeprefix(self.root).rpartition("site-packages/")[2]
 
 
 def scan_package(
@@ -110,29 +116,82 @@ def measure_package(blank: Build, listing: Callable[[], Iterator[Member]]) -> Bu
     if not files.has_content and "Requires-Dist" not in files.metadata and may_be_placeholder(blank.version):
         return replace(build, placeholder=True) if files.metadata and blank.source != "conda" else None
 
-    with_kernels = [library for library in files.libraries if library.kernels]
     if is_core:
-        core = files.libraries
+        build = _with_cuda(_with_framework(build, files.libraries, files), files.libraries, files)
     else:
-        core = likely_core(with_kernels) or [each for each in files.libraries if _loaded_names(each, files)]
-    build = _with_framework(build, files)
-    if not core:
+        build = _with_likely_core(build, files, listing)
         # A known package with no CUDA in these files may have it in another, so it is no CPU build.
-        return build if build.framework and files.libraries and not patterns else None
-    build = _with_cuda(build, core, files)
-    if build.source != "conda" and _REQUIRES_NVIDIA.search(files.metadata):
+        if not build.cuda and (patterns or not build.framework or not files.libraries):
+            return None
+    if build.cuda and build.source != "conda" and _REQUIRES_NVIDIA.search(files.metadata):
         loaders = (member for member in listing() if _LOADER.search(member.name.removeprefix(files.root)))
         build = replace(
             build, needs_nvidia_wheels=any(_FINDS_NVIDIA.search(read_text(each)) for each in loaders)
         )
-    others = [library for library in with_kernels if library not in core]
-    if optional := {_file_name(each.name): each.kernels for each in others if each.kernels}:
-        doubt = "Its libraries serve different cards, and its files do not show which of them it needs."
-        return replace(build, optional_kernels=tuple(optional.items()), doubt=doubt)
+    return build
+
+
+def _with_likely_core(build: Build, files: _Files, listing: Callable[[], Iterator[Member]]) -> Build:
+    """Judge a package by the libraries that it needs, where no data file names them."""
+    relevant = [each for each in files.libraries if _uses_cuda(each, files) or _links_framework(each)]
+    if not relevant:
+        return build
+    needed, optional = _needed_and_optional(relevant, files, listing)
+    deciding = [library for library in relevant if library not in optional]
+    if not deciding:
+        deciding = likely_core([library for library in optional if library.kernels]) or optional
+        build = replace(build, optional=True, doubt="Its import does without that part.")
+    with_kernels = [library for library in deciding if library.kernels]
+    core = likely_core([library for library in with_kernels if library in needed] or with_kernels)
+    core = core or [library for library in deciding if _loaded_names(library, files)]
+    build = _with_cuda(_with_framework(build, deciding, files), core, files)
+    others = {_file_name(each.name): each.kernels for each in relevant if each.kernels and each not in core}
+    build = replace(build, optional_kernels=tuple(others.items()))
+    if build.optional or not core or all(library in needed for library in core):
+        return build
+    if others:
+        return replace(build, doubt="Its files do not show which of its libraries it needs.")
     links_cuda = all(any(map(component_in, library.binary.needed)) for library in core)
-    if not (is_core or with_kernels or (links_cuda and len(core) == files.own_libraries)):
+    if not (with_kernels or (links_cuda and len(core) == len(files.own))):
         return replace(build, doubt="Its files do not show whether it can do without CUDA.")
     return build
+
+
+def _needed_and_optional(
+    libraries: Sequence[ScannedLibrary], files: _Files, listing: Callable[[], Iterator[Member]]
+) -> tuple[list[ScannedLibrary], list[ScannedLibrary]]:
+    """Those that the package is seen to need, and those that it is seen to do without."""
+    sources, links = {}, {files.inside(each.name): each.binary.needed for each in files.libraries}
+    for member in listing():
+        path = files.inside(member.name)
+        if path.endswith(".py"):
+            sources[path] = read_bytes(member)
+        elif member.name in files.own and path not in links:
+            links[path] = tuple(
+                name for each in _parse(member, None, always=True) for name in each.binary.needed
+            )
+    paths = [files.inside(library.name) for library in libraries]
+    use, needed, optional = library_use(sources, links, paths), [], []
+    for library, path in zip(libraries, paths, strict=True):
+        if path in use.needed:
+            needed.append(library)
+        elif path in use.optional or _is_for_one_card(library):
+            optional.append(library)
+    return needed, optional
+
+
+def _is_for_one_card(library: ScannedLibrary) -> bool:
+    targets = (*library.kernels.cubins, *library.kernels.ptx) if library.kernels else ()
+    return bool(targets) and all(target.endswith("a") for target in targets)
+
+
+def _uses_cuda(library: ScannedLibrary, files: _Files) -> bool:
+    return bool(library.kernels or _loaded_names(library, files))
+
+
+def _links_framework(library: ScannedLibrary) -> bool:
+    exports = [pattern for framework in frameworks().values() for pattern in framework.exports]
+    return bool(library.symbols.undefined) or any(matches(name, exports) for name in library.binary.needed)
 
 
 def _identities(path: Path | Sequence[Path]) -> list[str]:
@@ -164,13 +223,13 @@ def _read(listing: Iterator[Member], patterns: Sequence[str]) -> _Files:
             files.library_names.add(name)
             if component_in(name) or _PLAIN.match(name):
                 continue
-            files.own_libraries += 1
+            files.own.add(member.name)
             if matches(member.name, patterns):
                 files.libraries += _parse(member, prefixes, always="*" not in patterns)
     return files
 
 
-def _parse(member: Member, prefixes: tuple[str, ...], always: bool) -> list[ScannedLibrary]:
+def _parse(member: Member, prefixes: tuple[str, ...] | None, always: bool) -> list[ScannedLibrary]:
     with member.open() as stream:
         if not always and member.size < _SMALL:
             content = stream.read()
@@ -181,13 +240,13 @@ def _parse(member: Member, prefixes: tuple[str, ...], always: bool) -> list[Scan
     return []
 
 
-def _with_framework(build: Build, files: _Files) -> Build:
+def _with_framework(build: Build, libraries: Sequence[ScannedLibrary], files: _Files) -> Build:
     # A library that is named for a release, as addon_torch29.so, is loaded only beside that release.
     for_one_release = re.compile(rf"({'|'.join(frameworks())})[-_]?\d[._]?\d[^/]*$")
-    always = [library for library in files.libraries if not for_one_release.search(library.name)]
+    always = [library for library in libraries if not for_one_release.search(library.name)]
     undefined = {name for library in always for name in library.symbols.undefined}
     undefined -= {name for library in files.libraries for name in library.symbols.defined}
-    needed = {name for library in files.libraries for name in library.binary.needed}
+    needed = {name for library in libraries for name in library.binary.needed}
     for framework in frameworks().values():
         if any(matches(name, framework.exports) for name in files.library_names):
             continue  # it carries a copy of its own

@@ -97,7 +97,7 @@ class PackageJudge:
         if installed.is_brought or (known and known.advisory) or (record and record.cpu):
             return
         if build.framework and framework is None:
-            if build.symbols and not environment.sees_base_packages:
+            if build.symbols and not build.optional and not environment.sees_base_packages:
                 title = frameworks()[build.framework].title
                 message = f"{installed} is an extension of {title}, which the environment lacks."
                 hint = f"Install the release of {build.framework} that it was built for."
