@@ -37,7 +37,7 @@ requirements:
     - tomli-w >=1
     - tomlkit >=0.13
     - truststore >=0.8
-    - uv <0.13,>=0.9
+    - uv <0.15,>=0.9
 
 tests:
   - script:

@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule: # conda, uv and the frameworks change without a commit here
+    - cron: "17 4 * * 1"
 
 permissions:
   contents: read

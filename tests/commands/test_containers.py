@@ -147,6 +147,11 @@ def test_a_wheel_that_was_renamed_after_its_build_is_installed(workspace):
     assert image.output("python", "-c", "import fast; print(fast.VERSION)") == "2.8"
 
 
+def test_docker_exec_gets_the_variables_as_text(workspace):
+    recipe = export(workspace, """variables = { NOTE = 'a "$b" \\', HF_TOKEN = "hush" }""")["text"]
+    assert re.findall(r"(?m)^ENV (?!PATH).*", recipe) == [r'ENV NOTE="a \"\$b\" \\"']
+
+
 def test_the_final_stage_gets_a_compiler_for_triton(workspace):
     workspace.wheel("triton", "3.4.0")
     for format in ("dockerfile", "apptainer"):

@@ -6,9 +6,10 @@ failure can still be undone, which leaves conda nothing to do.
 """
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ from conda_gpuenv.cli.output import Outcome, report
 from conda_gpuenv.cli.plan_view import confirm_install, show_install
 from conda_gpuenv.cli.terminal import Terminal
 from conda_gpuenv.cli.update import conclude
-from conda_gpuenv.install.fetch.channels import channels_for_conda
+from conda_gpuenv.credentials import redact
+from conda_gpuenv.install.fetch.channels import channels_for_conda, credentials_for_conda
 from conda_gpuenv.install.prefixes import is_environment
 from conda_gpuenv.install.undo.journal import Journal
 from conda_gpuenv.install.undo.signals import interruptible
@@ -68,8 +70,10 @@ class Job:
     terminal: Terminal
     specs: tuple[str, ...]  # what conda is asked for
     handover: Handover | None = None  # where the environment is still to be finished
+    _patches: ExitStack = field(default_factory=ExitStack)  # of conda, until its command has ended
 
     def environment(self) -> Any:
+        self._patches.enter_context(credentials_for_conda())
         channels = dict.fromkeys(package.channel for package in self.result.plan.conda)
         environment = partial(
             Environment,
@@ -89,12 +93,14 @@ class Job:
                 self.handover.begin(Path(target))
 
     def finish(self) -> None:
+        self._patches.close()
         if self.handover:
             with _as_conda_errors(), interruptible():
                 _report(Outcome(self.handover.finish(self.specs)), self.terminal)
 
 
 def prepare(command: str, files: list[str]) -> Job:
+    sys.argv[:] = map(redact, sys.argv)  # conda writes them into the history
     settings, given = Settings.from_conda(), context._argparse_args
     if command == "env_update":  # which never asks
         settings = replace(settings, always_yes=True)

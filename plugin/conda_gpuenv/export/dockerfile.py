@@ -1,5 +1,8 @@
 """A Dockerfile that installs the plan's files on a small base."""
 
+import re
+from collections.abc import Iterator
+
 from conda_gpuenv.export.image import (
     ACTIVATE,
     BASE_IMAGE,
@@ -11,7 +14,8 @@ from conda_gpuenv.export.image import (
 )
 from conda_gpuenv.export.lines import heading
 from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.runtime.secrets import passed_at_run_time
+from conda_gpuenv.runtime.secrets import literal, passed_at_run_time
+from conda_gpuenv.runtime.variables import settable
 
 # NVIDIA's container runtime mounts the driver only if asked. Kubernetes may put it under /usr/local/nvidia.
 _DRIVER = """ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
@@ -45,6 +49,15 @@ COPY --from=build {PREFIX} {PREFIX}
 {compiler}\
 ENV PATH={PREFIX}/bin:$PATH LANG=C.UTF-8
 {_DRIVER if plan.cuda else ""}\
+{"".join(_variables(plan))}\
 ENTRYPOINT ["/bin/bash", "-c", ". {ACTIVATE} && exec \\"$@\\"", "--"]
 CMD ["python"]
 """
+
+
+def _variables(plan: Plan) -> Iterator[str]:
+    """For `docker exec` and Kubernetes' `command`, which skip the entry point. ENV takes no line break."""
+    for name, value in literal(settable(plan.variables)).items():
+        if value.isprintable():
+            quoted = re.sub(r'["$\\]', r"\\\g<0>", value)
+            yield f'ENV {name}="{quoted}"\n'

@@ -191,11 +191,13 @@ def _scripts(environment: Environment, record: Record, paths: Collection[str], i
 
 
 def _loader(environment: Environment, record: Record) -> Files:
-    if environment.site_packages is None or environment.platform in MAC_PLATFORMS:
+    if environment.site_packages is None:
         return {}
     site = environment.site_packages.relative_to(environment.prefix).as_posix()
     # An extension needs no entry: it imports its framework first.
     watched = {name: each for name, each in packages().items() if not (each.extends or each.advisory)}
+    if environment.platform in MAC_PLATFORMS:  # there it only guards pip
+        watched = {}
     settings = {
         "prefix": os.path.relpath(environment.prefix, environment.site_packages),
         "patterns": environment.layout().patterns,

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from urllib.parse import unquote
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.classify import PackageInfo, cuda_in, package_info, split_version
 from conda_gpuenv.credentials import expand
+from conda_gpuenv.models.wheels import wheel_at
 from conda_gpuenv.spec.requirements import parse_conda, parse_pip, split_marker
 
-_WHEEL = re.compile(r"([\w.]+)-(\d[^-/\\]*)[^/\\]*\.whl(?:[?#].*)?$")
 _TAGGED_INDEX = re.compile(r"(.+)/(cu\d+|cpu|xpu|rocm[\d.]+)(?:/torch(?:_stable\.html)?)?/?")
 
 
@@ -52,8 +51,8 @@ def read_pip_line(line: str) -> GpuLine | None:
     """None for a folder or an archive, which only a build can name. Raises BadValue."""
     requirement = parse_pip(line)
     location, marker = (requirement.url or "", requirement.marker) if requirement else split_marker(line)
-    if wheel := _WHEEL.search(unquote(expand(location))):
-        found = _line(wheel[1], f"=={wheel[2]}", "")
+    if wheel := wheel_at(expand(location)):
+        found = _line(wheel.name, f"=={wheel.version}", "")
         found = replace(found, cuda=found.cuda or cuda_in(location))
     elif requirement:
         found = _line(requirement.name, ",".join(sorted(map(str, requirement.specifier), reverse=True)), "")

@@ -17,10 +17,10 @@ from conda_gpuenv.models.build import Build, Source
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.kernels import Kernels, Support
 from conda_gpuenv.models.machine import Capability, Machine
+from conda_gpuenv.models.wheels import parse_wheel_name
 from conda_gpuenv.scan.contents import Contents, read_contents
 from conda_gpuenv.scan.packages import scan_package
 
-_WHEEL_NAME = re.compile(r"([^-]+)-([^-]+)-.+\.whl")
 _CONDA_NAME = re.compile(r"(.+)-([^-]+)-[^-]+\.(?:conda|tar\.bz2)")
 
 
@@ -52,11 +52,16 @@ def inspect(path: str | Path) -> InspectResult:
 
 def _package_build(path: Path) -> Build | None:
     """What the planner would learn from a wheel or conda package that is no framework."""
-    match = _WHEEL_NAME.fullmatch(path.name) or _CONDA_NAME.fullmatch(path.name)
-    if not (match and path.is_file() and is_judged(match[1])):
+    source: Source
+    if wheel := parse_wheel_name(path.name):
+        name, version, source = wheel.name, str(wheel.version), "pypi"
+    elif match := _CONDA_NAME.fullmatch(path.name):
+        name, version, source = match[1], match[2], "conda"
+    else:
         return None
-    source: Source = "pypi" if path.suffix == ".whl" else "conda"
-    return scan_package(match[1], match[2], source, host_platform(), path)
+    if not (path.is_file() and is_judged(name)):
+        return None
+    return scan_package(name, version, source, host_platform(), path)
 
 
 def _package_notes(build: Build) -> Iterator[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,13 @@ def _channel_of(url: str) -> str:
 
 
 def channels_for_conda(channels: Iterable[str]) -> tuple[str, ...]:
-    """Channels for conda's own solver, which prints and records them: only its requests get credentials."""
+    """Channels for conda's own solver, which prints and records them: they hold no credentials."""
+    return tuple(for_conda(conceal(channel)) for channel in channels)
+
+
+@contextmanager
+def credentials_for_conda() -> Iterator[None]:
+    """Within the block, conda's requests to `channels_for_conda` get their credentials."""
     from conda.gateways.connection.session import CondaSession
 
     prepare = CondaSession.prepare_request
@@ -80,7 +87,10 @@ def channels_for_conda(channels: Iterable[str]) -> tuple[str, ...]:
 
     # An authentication plugin could do this, but would displace the one that the user has set for a channel.
     CondaSession.prepare_request = prepare_with_credentials
-    return tuple(for_conda(conceal(channel)) for channel in channels)
+    try:
+        yield
+    finally:
+        CondaSession.prepare_request = prepare
 
 
 def checksum(package: CondaPackage) -> Checksum:

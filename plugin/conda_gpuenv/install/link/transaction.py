@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
-import os
-import shlex
 import sys
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -16,7 +13,7 @@ from typing import Any
 
 from conda import ACTIVE_SUBPROCESSES
 from conda.base.context import context
-from conda.core import link, path_actions
+from conda.core import link
 from conda.core.prefix_data import PrefixData
 from conda.exceptions import CondaError, CondaMultiError
 from conda.models.match_spec import MatchSpec
@@ -25,23 +22,8 @@ from conda.models.records import PackageCacheRecord, PackageRecord
 
 from conda_gpuenv.credentials import redact
 from conda_gpuenv.install.fetch.conda_cache import cached_record, planned_record
-from conda_gpuenv.install.link.relocation import update_prefix
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import CondaPackage
-
-
-def _in_activated_shell(
-    root_prefix: str, prefix: str, dev: bool, debug: bool, command: Sequence[str]
-) -> tuple[str, list[str]]:
-    """Write the shell script that activates `prefix` and runs a link script. Return it and its command."""
-    from conda.activate import PosixActivator
-
-    activator = PosixActivator()
-    activator.env_name_or_prefix, activator.stack = prefix, False
-    lines = [activator.hook(auto_activate=False), activator.activate(), shlex.join(command)]
-    with tempfile.NamedTemporaryFile(delete=False) as script:  # conda removes it
-        script.write(os.fsencode("\n".join(lines)))
-    return script.name, ["bash", script.name]
 
 
 def _stop_scripts() -> None:
@@ -62,16 +44,12 @@ def _patched_conda(entries: Mapping[str, Any]) -> Iterator[None]:
         # A reporter plugin cannot silence one transaction: conda keeps the first that it has used.
         "get_spinner": nullcontext,
     }
-    if os.name == "posix":  # conda's own wrapper starts conda twice for each link script
-        patch["wrap_subprocess_call"] = _in_activated_shell
     original = {name: getattr(link, name) for name in patch}
     vars(link).update(patch)
-    relocate, path_actions.update_prefix = path_actions.update_prefix, update_prefix
     try:
         yield
     finally:
         vars(link).update(original)
-        path_actions.update_prefix = relocate
 
 
 @contextmanager
