@@ -51,7 +51,7 @@ def workspace(workspace, configure, monkeypatch):
 @pytest.fixture
 def become_a_mac(configure, monkeypatch):
     def become(release):
-        for module in ("machine.detection", "machine.targets", "prefix.environment", "resolve.uv_solver"):
+        for module in ("machine.detection", "machine.targets", "prefix.environment", "resolve.uv.solver"):
             monkeypatch.setattr(f"conda_gpuenv.{module}.host_platform", lambda: "osx-arm64")
         monkeypatch.setattr(platform, "mac_ver", lambda: (release, ("", "", ""), "arm64"))
         configure(CONDA_SUBDIR="osx-arm64")
@@ -171,7 +171,7 @@ def test_a_mac_installs_with_no_cuda_wiring(workspace, become_a_mac):
     spec = 'frameworks.torch.source = "conda"\ndependencies.pip = ["pure"]\nvariables.A = "b"'
     assert workspace.create(spec, ())["plans"][0]["cuda"] is None
     assert workspace.output("import torch, pure; print(pure.VERSION)") == "1.0"
-    assert not (workspace.prefix / SITE_PACKAGES / "_conda_gpuenv.pth").exists()
+    assert "FrameworkWatcher({}," in (workspace.prefix / SITE_PACKAGES / "_conda_gpuenv.pth").read_text()
     assert not (workspace.prefix / "lib/gpuenv").exists()
     assert "export A=b" in next(workspace.prefix.glob("etc/conda/activate.d/*.sh")).read_text()
     assert not codes(workspace.ok("doctor", "-p", workspace.prefix), "warning")
