@@ -237,11 +237,17 @@ def conda_rows(network: Network, records: Iterable[Any], platform: str) -> list[
 
 
 def as_row(build: Build, files: list[IndexFile]) -> Build:
-    """Leave out what changes with every release: the solver reads an exact pin on the framework itself."""
+    """Leave out what changes with every release: the solver reads the glibc and the pins by itself."""
     print(f"{build} ({build.source}, {build.platform}): {build.kernels or 'no kernels'}", flush=True)
     digests = tuple(sorted(file.sha256[:DIGEST_LENGTH] for file in files if file.sha256))
     return replace(
-        build, reference=files[-1].filename, identities=digests, covers="", symbols=(), framework_versions=""
+        build,
+        reference=files[-1].filename,
+        identities=digests,
+        covers="",
+        symbols=(),
+        framework_versions="",
+        glibc=None,
     )
 
 

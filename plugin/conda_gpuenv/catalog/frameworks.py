@@ -119,6 +119,7 @@ class Framework(Package):
     optional: tuple[str, ...] = ()  # components that it uses where they are installed
     links: tuple[str, ...] = ()  # other libraries that its Linux wheels link and do not bring
     build_info: tuple[str, ...] = ()  # patterns for the files that name the CUDA and cuDNN it was built with
+    also_loads: tuple[str, ...] = ()  # patterns for the libraries, besides the core, that its import loads
     exports: tuple[str, ...] = ()  # patterns for the libraries that extensions link, the main one first
     symbols: tuple[str, ...] = ()  # how the names that those libraries define start
     cxx11_abi_from: tuple[tuple[str, str], ...] = ()  # releases and CUDAs from which its wheels use that ABI

@@ -23,7 +23,7 @@ from conda_gpuenv.storage import recall, remember
 # The shipped entries keep this many digits of each sha256.
 DIGEST_LENGTH = 16
 # In the key of each cached scan. Raise the number when a scan would find more.
-SCANNER = f"{__version__}/2"
+SCANNER = f"{__version__}/3"
 _LISTS = ("cubins", "ptx", "bundled", "identities", "loads", "symbols")
 _KERNEL_TABLES = ("kernels_by_cuda", "optional_kernels")
 
@@ -140,7 +140,9 @@ def _nearest(asked: Build) -> Build | None:
         kernels = entry.kernels and _as_compiled_by(asked.cuda, entry.kernels)
         entry = replace(entry, cuda=series(asked.cuda), kernels=kernels)
     if not _same_origin(entry, asked):  # linked on another system, and packed another way
-        entry = replace(entry, glibc=None, glibcxx=None, bundled=())
+        entry = replace(entry, glibc=None, glibcxx=None, executable_stack=False, bundled=())
+    elif asked.source == "conda":  # a rebuild of the same release may have cured it
+        entry = replace(entry, executable_stack=False)
     return replace(entry, evidence="inferred")
 
 

@@ -12,17 +12,18 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from conda_gpuenv.catalog import as_fields, package_files, read_data
-from conda_gpuenv.catalog.classify import classify
+from conda_gpuenv.catalog.classify import classify, cuda_in
 from conda_gpuenv.catalog.lookup import DIGEST_LENGTH, SCANNER, from_row, measured_builds, to_row
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.models.build import Build, Source
+from conda_gpuenv.models.versions import major
 from conda_gpuenv.storage import recall, remember
 
 
 def find_package_build(
     name: str, version: str, source: Source, platform: str, identities: Collection[str] = ()
 ) -> Build | None:
-    """Return the scan of that very file, else the shipped row that covers the version, else the documents.
+    """Return the scan of that very file, else the shipped row for the version, else documents and name.
 
     None means that nothing is known, or that a scan found no GPU code: `is_scanned` tells which.
     """
@@ -43,6 +44,10 @@ def find_package_build(
             if _contains(row.covers, version):
                 return with_documents(replace(row, evidence="inferred", **_labels(blank)))
     documented = with_documents(replace(blank, evidence="documented", covers=""))
+    if source != "conda" and (cuda := cuda_in(name)):
+        # A wheel's scan may yet show that it carries its own CUDA. A source package is not scanned in time.
+        doubt = "That is by its name, until `create` or `lock` scans it." if identities else ""
+        return replace(documented, cuda=f"{major(cuda)}.0", loads=("cudart",), from_name=True, doubt=doubt)
     return documented if documented.reference else None
 
 

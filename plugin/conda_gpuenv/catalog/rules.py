@@ -14,6 +14,8 @@ from conda_gpuenv.models.kernels import Support
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
 from conda_gpuenv.models.versions import at_least, major, numbers, series
 
+_REFUSES_EXECUTABLE_STACK = "2.41"
+
 
 @dataclass(frozen=True)
 class DriverTooOld(Finding):
@@ -78,8 +80,8 @@ def judge_cuda(cuda: str, machine: Machine) -> list[Finding]:
 def judge_build(build: Build, machine: Machine) -> list[Finding]:
     """Whether a build's own code runs on the machine. `judge_cuda` covers the libraries under it."""
     if build.distribution:
-        return softened(build, _judge_package_alone(build, machine))
-    findings = judge_glibc(str(build), build.glibc, machine)
+        return softened(build, _judge_package_alone(build, machine) + _judge_c_library(build, machine))
+    findings = _judge_c_library(build, machine)
     if build.cuda is None:
         message = f"{build} is a CPU build: on {build.platform} it holds no CUDA code."
         return [Finding(Code.CPU_BUILD, message, "Use a GPU build."), *findings]
@@ -88,6 +90,17 @@ def judge_build(build: Build, machine: Machine) -> list[Finding]:
             Finding(Code.BROKEN_BUILD, f"{build} is known not to work: {build.broken}", "Use another build.")
         )
     return _judge_kernels(build, build.cuda, machine) + findings
+
+
+def _judge_c_library(build: Build, machine: Machine) -> list[Finding]:
+    if build.executable_stack and machine.glibc and at_least(machine.glibc, _REFUSES_EXECUTABLE_STACK):
+        message = (
+            f"{build} asks for an executable stack. glibc refuses to load such a library from "
+            f"{_REFUSES_EXECUTABLE_STACK} on, and the machine has {machine.glibc}."
+        )
+        hint = f"Use a later release of {build.name}, or a container with an older Linux."
+        return [Finding(Code.BROKEN_BUILD, message, hint)]
+    return judge_glibc(str(build), build.glibc, machine)
 
 
 def judge_glibc(subject: str, needed: str | None, machine: Machine) -> list[Finding]:

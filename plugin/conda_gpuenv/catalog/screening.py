@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from conda_gpuenv.catalog.classify import cuda_of_conda_package, package_info
+from conda_gpuenv.catalog.classify import cuda_in, cuda_of_conda_package, package_info
 from conda_gpuenv.catalog.package_builds import is_judged
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, spec_name
@@ -38,6 +38,11 @@ def is_tagged_pure(package: CondaPackage | PipPackage) -> bool:
     if isinstance(package, CondaPackage):
         return package.subdir == "noarch"
     return package.filename.endswith("-any.whl")
+
+
+def looks_compiled(package: CondaPackage | PipPackage) -> bool:
+    """Whether it has libraries, as far as a plan can tell without listing its files."""
+    return not is_tagged_pure(package) or bool(cuda_in(package.name))
 
 
 def _may_link_cuda(package: CondaPackage) -> bool:

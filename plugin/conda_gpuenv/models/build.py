@@ -24,6 +24,7 @@ class Build:
     kernels: Kernels | None = None  # None where nothing is known
     glibc: str | None = None
     glibcxx: str | None = None
+    executable_stack: bool = False  # a library that its import loads asks for one
     bundled: tuple[str, ...] = ()  # components that it carries itself, linked in or as files
     evidence: Evidence = "inferred"
     reference: str = ""  # the file that was scanned, or the document that says so
@@ -45,7 +46,7 @@ class Build:
     placeholder: bool = False  # an empty release that only holds the name
     doubt: str = ""  # why a misfit may do no harm
     optional: bool = False  # its import does without all of its GPU code
-    executable_stack: bool = False  # a library that it needs asks for one
+    from_name: bool = False  # all that is known is the CUDA in its name, which holds for every release
 
     @property
     def name(self) -> str:

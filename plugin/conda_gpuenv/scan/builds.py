@@ -25,6 +25,7 @@ def scan_build(expected: Build, paths: Iterable[Path], identities: Iterable[str]
     build = replace(expected, evidence="measured", reference=reference, identities=tuple(identities))
     if contents.libraries:
         build = replace(build, glibc=contents.glibc, glibcxx=contents.glibcxx)
+    build = replace(build, executable_stack=contents.executable_stack)
     kernels = contents.kernels or expected.kernels
     cuda = contents.version_of("cuda", expected.cuda) or first_cuda(kernels)
     if expected.package == CUDNN:

@@ -22,7 +22,7 @@ from conda_gpuenv.models.kernels import Kernels, served_by, served_by_all, serve
 from conda_gpuenv.models.versions import numbers
 from conda_gpuenv.scan import statements
 from conda_gpuenv.scan.archives import Member, is_package, members
-from conda_gpuenv.scan.reader import Binary, Symbols, read_library
+from conda_gpuenv.scan.reader import Binary, Symbols, read_library, read_stream_binary
 from conda_gpuenv.scan.statements import Statement
 
 # cuDNN 7 is one library. Later ones cannot work without `ops`, while their engines each serve a few cards.
@@ -64,6 +64,7 @@ class Contents:
     built_with: list[Statement] = field(default_factory=list)
     required: list[Statement] = field(default_factory=list)
     components: set[str] = field(default_factory=set)  # NVIDIA's, among its own files
+    also_loaded: list[Binary] = field(default_factory=list)  # by a framework's import
 
     @property
     def kernels(self) -> Kernels | None:
@@ -80,6 +81,11 @@ class Contents:
     @property
     def glibcxx(self) -> str | None:
         return _newest(library.binary.glibcxx for library in self.libraries)
+
+    @property
+    def executable_stack(self) -> bool:
+        binaries = [*self.also_loaded, *(library.binary for library in self.libraries)]
+        return any(binary.executable_stack for binary in binaries)
 
     @property
     def has_gpu_code(self) -> bool:
@@ -105,6 +111,7 @@ def read_contents(paths: Sequence[Path]) -> Contents:
     """Read wheels, conda packages and folders, unpacking only their core libraries. A lone file is core."""
     core = [*CUDNN_CORE, *(pattern for package in packages().values() for pattern in package.core)]
     build_info = [pattern for framework in frameworks().values() for pattern in framework.build_info]
+    also_loads = [pattern for framework in frameworks().values() for pattern in framework.also_loads]
     archives = [path for path in paths if is_package(path)]
     contents = Contents([_library_at(path) for path in paths if path not in archives])
     for member in chain.from_iterable(map(members, archives)):
@@ -116,6 +123,9 @@ def read_contents(paths: Sequence[Path]) -> Contents:
                     contents.libraries.append(
                         ScannedLibrary(member.name, *read_library(stream, member.label))
                     )
+            elif matches(member.name, also_loads):
+                with member.open() as stream:
+                    contents.also_loaded.append(read_stream_binary(stream, member.label))
         elif matches(member.name, build_info):
             contents.built_with += statements.in_build_info(read_text(member))
         elif member.name.endswith(".dist-info/METADATA"):

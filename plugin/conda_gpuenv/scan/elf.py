@@ -27,6 +27,7 @@ _LARGEST_TABLE = 1 << 27
 # Elf64_Sym's name, binding and section. pyelftools takes seconds over a framework's table.
 _SYMBOL = struct.Struct("<IBxH16x")
 _WEAK = 2
+_EXECUTE = 1
 
 
 class Elf:
@@ -88,7 +89,13 @@ class Elf:
             glibc=_newest("GLIBC", needs),
             glibcxx=_newest("GLIBCXX", needs),
             provides_glibcxx=_newest("GLIBCXX", strings(self._defined_versions(tables.get("DT_VERDEF")))),
+            executable_stack=self._asks_for_executable_stack(segments),
         )
+
+    def _asks_for_executable_stack(self, segments: list[Any]) -> bool:
+        stack = next((segment for segment in segments if segment.p_type == "PT_GNU_STACK"), None)
+        # On x86 a file that says nothing gets one.
+        return bool(stack.p_flags & _EXECUTE if stack else self._header.e_machine == "EM_X86_64")
 
     def symbols(self, prefixes: tuple[str, ...]) -> Symbols:
         """The dynamic symbols that start with one of `prefixes`."""

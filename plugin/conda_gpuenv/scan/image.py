@@ -27,6 +27,7 @@ class Binary:
     glibc: str | None = None  # the newest version that it needs, as "2.17"
     glibcxx: str | None = None  # likewise, as "3.4.22"
     provides_glibcxx: str | None = None  # the newest version that a libstdc++ defines
+    executable_stack: bool = False
 
 
 class Symbols(NamedTuple):

@@ -31,6 +31,7 @@ from conda_gpuenv.scan.archives import Member, installed_members, members
 from conda_gpuenv.scan.builds import first_cuda
 from conda_gpuenv.scan.contents import (
     CUDNN_CORE,
+    Contents,
     ScannedLibrary,
     component_in,
     kernels_by_cuda,
@@ -118,6 +119,7 @@ def measure_package(blank: Build, listing: Callable[[], Iterator[Member]]) -> Bu
 
     if is_core:
         build = _with_cuda(_with_framework(build, files.libraries, files), files.libraries, files)
+        build = _with_c_library(build, files.libraries)
     else:
         build = _with_likely_core(build, files, listing)
         # A known package with no CUDA in these files may have it in another, so it is no CPU build.
@@ -145,6 +147,7 @@ def _with_likely_core(build: Build, files: _Files, listing: Callable[[], Iterato
     core = likely_core([library for library in with_kernels if library in needed] or with_kernels)
     core = core or [library for library in deciding if _loaded_names(library, files)]
     build = _with_cuda(_with_framework(build, deciding, files), core, files)
+    build = _with_c_library(build, [*core, *(library for library in files.libraries if library in needed)])
     others = {_file_name(each.name): each.kernels for each in relevant if each.kernels and each not in core}
     build = replace(build, optional_kernels=tuple(others.items()))
     if build.optional or not core or all(library in needed for library in core):
@@ -240,6 +243,11 @@ def _parse(member: Member, prefixes: tuple[str, ...] | None, always: bool) -> li
     return []
 
 
+def _with_c_library(build: Build, libraries: Sequence[ScannedLibrary]) -> Build:
+    contents = Contents(list(libraries))
+    return replace(build, glibc=contents.glibc, executable_stack=contents.executable_stack)
+
+
 def _with_framework(build: Build, libraries: Sequence[ScannedLibrary], files: _Files) -> Build:
     # A library that is named for a release, as addon_torch29.so, is loaded only beside that release.
     for_one_release = re.compile(rf"({'|'.join(frameworks())})[-_]?\d[._]?\d[^/]*$")
@@ -302,7 +310,8 @@ def _with_cuda(build: Build, core: Sequence[ScannedLibrary], files: _Files) -> B
         kernels=kernels,
         kernels_by_cuda=tuple(by_cuda.items()),
         ptx_cuda=ptx_cuda if kernels and kernels.ptx else None,
-        loads=tuple(sorted(loads.union(package.loads if package else ()))),
+        # TensorRT's bindings get its libraries from a part of the same package.
+        loads=tuple(sorted(loads.union(package.loads if package else ()) - {build.package})),
         bundled=tuple(sorted(_carried(files))),
     )
 

@@ -37,7 +37,12 @@ class Reading(NamedTuple):
 
 def read_binary(path: Path) -> Binary:
     """What the loader must find for the file. Refuses one that is neither ELF nor PE, or is damaged."""
-    with path.open("rb") as stream, _reading(stream, str(path)) as (_, file):
+    with path.open("rb") as stream:
+        return read_stream_binary(stream, str(path))
+
+
+def read_stream_binary(stream: IO[bytes], name: str) -> Binary:
+    with _reading(stream, name) as (_, file):
         return file.binary()
 
 

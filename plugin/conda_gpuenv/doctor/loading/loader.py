@@ -13,7 +13,7 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 
-from conda_gpuenv import __version__
+from conda_gpuenv.catalog.lookup import SCANNER
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.processes import run
 from conda_gpuenv.scan.reader import Binary, read_binary
@@ -242,7 +242,7 @@ def try_read_binary(path: Path) -> Binary | None:
 @cache
 def _read_once(path: str, *state: int) -> Binary:
     """Read headers through a cache on disk, which halves the doctor's time."""
-    key = [__version__, path, *state]
+    key = [SCANNER, path, *state]
     if fields := recall("binaries", key):
         fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         return Binary(**fields)

@@ -49,7 +49,9 @@ def choose_exclusion(
             is_allowed = pins.get(build.name, SpecifierSet()).contains(_last_release(row))
             if is_allowed and not faults([*others, row]):
                 return Exclusion(build, findings, SpecifierSet(f"<={_last_release(row)}"))
-    if _is_hopeless(misfit, faults):
+    if misfit.from_name and misfit.name not in pins:  # what requires it may have a release for another CUDA
+        return Exclusion(misfit, findings, SpecifierSet("<0"))
+    if misfit.from_name or _is_hopeless(misfit, faults):
         return Exclusion(misfit, findings, None)
     # A row holds for all the releases that it covers. Only a scan can tell whether the next is any better.
     first = _first_release(misfit)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.environment_rules import judge_package
-from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.package_builds import blank_build, is_scanned
 from conda_gpuenv.catalog.packages import package_named
+from conda_gpuenv.catalog.screening import looks_compiled, may_hold_gpu_code
 from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.models.build import Build
@@ -61,8 +62,10 @@ def predecessors(packages: Sequence[PlannedPackage], problem: Problem) -> tuple[
     """For each wheel that is newer than the catalog, its last measured release: the best guess at its needs.
 
     Extensions that link their framework are left out, since they change CUDA whenever it does.
+    A wheel of which only the name is known is taken to need the CUDA that it names.
     """
-    found = []
+    named = (build for build in deciding_builds(packages, problem) if build.from_name and build.doubt)
+    found = [replace(build, doubt="") for build in named]
     for package in packages:
         known = package_named(package.name)
         if not known or known.advisory or source_of(package) != "pypi" or is_scanned(identities_of(package)):
@@ -93,14 +96,14 @@ def unmeasured_note(plan: Plan) -> list[Finding]:
     names = [
         f"{package.name} {package.version}"
         for package in packages
-        if (known := package_named(package.name)) and known.name not in frameworks() and not known.advisory
+        if may_hold_gpu_code(package, partial(looks_compiled, package))
         if not is_scanned(identities_of(package))
         and not (package in builds and builds[package].evidence == "measured")
     ]
     if not (names and plan.target.gpus):
         return []
-    hint = "`create` and `lock` scan them, and any other package with GPU code, and plan again if need be."
-    return [note(f"These GPU packages have not been measured: {', '.join(names)}.", hint)]
+    hint = "`create` and `lock` scan them, and plan again if need be."
+    return [note(f"These packages may hold GPU code, and have not been measured: {', '.join(names)}.", hint)]
 
 
 def _judge(
