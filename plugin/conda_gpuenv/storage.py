@@ -58,9 +58,17 @@ def _take_over_access(old: Path, new: Path) -> None:
 
 
 def is_writable(path: Path) -> bool:
-    """Whether a user's file may be replaced. One that is marked as read-only may not, even by root."""
+    """Whether a user's file may be written. One that is marked as read-only may not, even by root."""
     real = path.resolve()
-    return bool(real.stat().st_mode & 0o222) and os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    return bool(real.stat().st_mode & 0o222) and os.access(real, os.W_OK)
+
+
+def is_written_in_place(path: Path) -> bool:
+    """Whether a user's file cannot be replaced by its like: a device, a pipe, or another user's file."""
+    if not path.is_file():
+        return path.exists()
+    may_give_away = sys.platform == "win32" or os.geteuid() in (0, path.stat().st_uid)
+    return not (may_give_away and os.access(path.resolve().parent, os.W_OK))
 
 
 def require_writable_file(path: Path) -> None:
@@ -73,7 +81,7 @@ def require_writable_file(path: Path) -> None:
 def write_users_file(path: Path, content: str | bytes) -> None:
     """Write a file that the user keeps. A link stays a link, and the file keeps its owner and its mode."""
     require_writable_file(path)
-    if path.exists() and not path.is_file():  # a device or a pipe
+    if is_written_in_place(path):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     else:
         write_atomically(path.resolve(), content, keep_mode=True)

@@ -194,7 +194,7 @@ def test_flags_do_not_rewrite_a_specs_targets(workspace):
 @pytest.mark.parametrize(
     ("change", "text"),
     [
-        (lambda text: text.replace("format = 1", "format = 2"), "A newer conda-gpuenv"),
+        (lambda text: text.replace("format = 2", "format = 3"), "A newer conda-gpuenv"),
         (lambda text: text[: len(text) // 2], "is damaged"),
         (lambda text: "<<<<<<< HEAD\n" + text, "line 1"),
         (

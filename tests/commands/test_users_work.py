@@ -198,7 +198,7 @@ def test_the_users_pins_bind_survive_and_are_named(workspace):
     assert 'you have pinned "core <3"' in said(run(workspace, "update", conda=["core 3"]))
 
 
-def test_pinned_packages_bind_create_and_update_but_no_lock(workspace):
+def test_pinned_packages_bind_create_update_and_locks(workspace):
     for version in "1234":
         data(workspace, "core", version)
     data(workspace, "unasked")
@@ -217,7 +217,11 @@ def test_pinned_packages_bind_create_and_update_but_no_lock(workspace):
 
     lock = workspace.sandbox.folder / "spec.lock"
     workspace.ok("lock", "-f", spec(workspace, ["core"]), "--cpu")
-    assert "needs core 4" in said(workspace.run("update", "--lock", lock, "-p", workspace.prefix, "-y"))
+    assert "needs core 3" in said(workspace.run("update", "--lock", lock, "-p", workspace.prefix, "-y"))
+    condarc.write_text(condarc.read_text().replace("<4", "<2"))
+    assert "needs core 3" in said(workspace.run("create", "--lock", lock, "-p", "other", "-y"))
+    assert "against your pins" in said(workspace.run("lock", "-f", "spec.toml", "--check"))
+    assert names(workspace.ok("lock", "-f", "spec.toml")["plans"][0])["core"] == "1"
 
 
 @pytest.mark.parametrize("pins", ["['core >>1']", "{core: 1}", "core", "[core"])

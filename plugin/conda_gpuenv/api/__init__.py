@@ -12,7 +12,7 @@ from conda_gpuenv.settings import Settings
 
 __all__ = ["InstallOptions", "Progress", "Refusal", "Request", "Result", "Settings", "TargetSpec"]
 __all__ += ["create", "diagnose", "explain", "export", "inspect", "lock", "plan", "repair", "update"]
-__all__ += ["adapt", "add", "kernel", "list_environments", "remove"]
+__all__ += ["adapt", "add", "kernel", "list_environments", "remove", "undo"]
 
 # Only a handler on this very logger gets our records: conda's, on the root, would print them unredacted.
 logging.getLogger("conda_gpuenv").propagate = False
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from conda_gpuenv.api.verbs.plan import plan
     from conda_gpuenv.api.verbs.remove import remove
     from conda_gpuenv.api.verbs.repair import repair
+    from conda_gpuenv.api.verbs.undo import undo
     from conda_gpuenv.api.verbs.update import update
 else:
 

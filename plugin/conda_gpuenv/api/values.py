@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from conda_gpuenv.models.findings import Code, Finding, Refusal, errors
-from conda_gpuenv.models.spec import ReadOptions, TargetSpec
+from conda_gpuenv.models.spec import ReadOptions, TargetSpec, as_tuple
 from conda_gpuenv.settings import Settings
 
 _Proposal = TypeVar("_Proposal")
@@ -27,9 +27,12 @@ class Request(ReadOptions):
     settings: Settings = field(default_factory=Settings.load)
 
     def __post_init__(self) -> None:
+        for name, default in ReadOptions().as_keywords().items():
+            if isinstance(default, tuple):
+                object.__setattr__(self, name, as_tuple(getattr(self, name)))
         if sum(map(bool, (self.file, self.recipe, self.lock))) > 1:
             raise Refusal.of(Code.USAGE, "Only one of a file, a recipe and a lock may be named.")
-        if self.lock and self.options != ReadOptions():
+        if self.lock and replace(self.options, extras=(), groups=()) != ReadOptions():
             hint = "Give these flags to `conda gpuenv lock`, with the file that the lock was made from."
             raise Refusal.of(
                 Code.USAGE, "A lock is installed as it is, so no flag can change its packages.", hint
@@ -52,6 +55,11 @@ class InstallOptions:
     installer: str = "uv"  # or "pip"
     packages: Path | None = None  # a folder that `export` made
     check: bool = True
+
+    def __post_init__(self) -> None:
+        if self.installer not in ("uv", "pip"):
+            raise Refusal.of(Code.USAGE, f"{self.installer!r} is not an installer.", "Give uv or pip.")
+        object.__setattr__(self, "packages", self.packages and Path(self.packages))
 
 
 DEFAULT_OPTIONS = InstallOptions()

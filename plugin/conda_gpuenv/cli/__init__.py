@@ -22,6 +22,7 @@ COMMANDS = {
     "update": "Bring an environment to a changed spec or lock.",
     "add": "Add packages to an environment and to its spec.",
     "remove": "Remove packages from an environment and from its spec.",
+    "undo": "Take back the last add, remove or update.",
     "list": "Show the environments, and whether each still fits this machine.",
     "lock": "Write one file with a plan for each target.",
     "kernel": "Register an environment with Jupyter.",

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from conda_gpuenv import api
-from conda_gpuenv.api._pipeline.revision import EditResult
-from conda_gpuenv.api._pipeline.spec_changes import Edit
+from conda_gpuenv.api._pipeline.editing import EditResult
+from conda_gpuenv.api._pipeline.entry_changes import Edit
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, console, print_table
-from conda_gpuenv.cli.plan_view import show_install
+from conda_gpuenv.cli.plan_view import change_fields, show_install, unimportable
 from conda_gpuenv.cli.terminal import Terminal
 
 
@@ -20,12 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def add_editing(parser: argparse.ArgumentParser, packages: str) -> None:
     parser.add_argument("packages", nargs="+", metavar="PACKAGE", help=packages)
-    options.add_prefix(parser)
-    options.add_confirmation(parser)
-    options.add_offline(parser)
-    options.add_output(parser)
-    parser.add_argument("-v", "--verbose", action="store_true", help="Log each attempt.")
-    options.add_installer(parser)
+    options.add_changing(parser)
 
 
 def run(args: argparse.Namespace) -> Outcome:
@@ -49,15 +44,11 @@ def run_editing(args: argparse.Namespace, call: Callable[..., EditResult]) -> Ou
     if changed and settings.dry_run:
         _show(terminal, result)
         closing = "A dry run: nothing was changed."
-    data = {
-        "plans": [result.plan],
-        "prefix": result.prefix,
-        "changes": result.changes or [],
-        "spec": result.file,
-        "locks": result.locks,
-        "edits": result.edits,
-    }
-    return Outcome(result.findings, data, closing)
+    elif result.failed_imports:
+        closing = f"{closing.removesuffix('.')}, but {unimportable(result)}."
+    return Outcome(
+        result.findings, change_fields(result) | {"spec": result.file, "edits": result.edits}, closing
+    )
 
 
 def _changed(result: EditResult) -> str:

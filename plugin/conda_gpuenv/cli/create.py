@@ -6,7 +6,7 @@ from functools import partial
 from conda_gpuenv import api
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome
-from conda_gpuenv.cli.plan_view import confirm_install, show_install, unimportable
+from conda_gpuenv.cli.plan_view import confirm_install, install_fields, show_install, unimportable
 from conda_gpuenv.wording import command_line
 
 
@@ -28,8 +28,8 @@ def run(args: argparse.Namespace) -> Outcome:
     )
     if request.settings.dry_run:
         show_install(terminal, result)
-        return Outcome(result.findings, {"plans": [result.plan]}, "A dry run: nothing was installed.")
+        return Outcome(result.findings, install_fields(result), "A dry run: nothing was installed.")
     name = str(result.prefix if args.prefix else args.name or result.source.name)
     state = f"was made, but {unimportable(result)}" if result.failed_imports else "is ready"
     closing = f"The environment {state}: {command_line('conda', 'activate', name)}"
-    return Outcome(result.findings, {"plans": [result.plan], "prefix": result.prefix}, closing)
+    return Outcome(result.findings, install_fields(result), closing)

@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="Default: standard output.")
     parser.add_argument("--force", action="store_true", help="Replace the file if it exists.")
+    parser.add_argument("-d", "--dry-run", action="store_true", help="Plan, but write nothing.")
 
 
 def run(args: argparse.Namespace) -> Outcome:
@@ -53,4 +54,6 @@ def run(args: argparse.Namespace) -> Outcome:
         closing = (
             f"Copy {args.output} and {args.lock or 'the lock'} to the other machine, then run: {command}"
         )
+    if request.settings.dry_run:
+        closing = "A dry run: nothing was written."
     return Outcome(result.findings, {"plans": result.plans, "files": result.files}, closing)

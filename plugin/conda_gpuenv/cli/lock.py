@@ -15,9 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="Default: the spec's, as NAME.lock."
     )
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--upgrade", action="store_true", help="Take the newest of everything again.")
-    mode.add_argument("--check", action="store_true", help="Write nothing; fail if the spec has changed.")
+    options.add_upgrading(parser)
+    parser.add_argument("--check", action="store_true", help="Write nothing; fail if the spec has changed.")
+    parser.add_argument("--forget-flags", action="store_true", help="Drop the flags that the lock remembers.")
     parser.add_argument("-d", "--dry-run", action="store_true", help="Plan, but write nothing.")
     parser.add_argument("-y", "--yes", action="store_true", help=argparse.SUPPRESS)  # nothing is asked
 
@@ -30,6 +30,8 @@ def run(args: argparse.Namespace) -> Outcome:
         prefix=args.prefix,
         name=args.name,
         upgrade=args.upgrade,
+        upgrade_packages=args.upgrade_package,
+        forget_flags=args.forget_flags,
         check=args.check,
         progress=terminal,
     )

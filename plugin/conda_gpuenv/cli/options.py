@@ -65,6 +65,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         "--adapt", action="store_true", help="Change as few of the file's pins as the target needs."
     )
     group.add_argument("--as-of", type=_date, metavar="DATE", help="Prefer the releases of that day.")
+    group.add_argument("--python", metavar="VERSION", help="The Python to take, such as 3.12.")
     repeatable("-c", "--channel", metavar="CHANNEL", help="A conda channel, ahead of the file's.")
     group.add_argument(
         "--override-channels", action="store_true", help="Use neither the file's channels nor .condarc's."
@@ -111,6 +112,28 @@ def add_installing(parser: argparse.ArgumentParser, *, own_spec: bool = False) -
     )
 
 
+def add_changing(parser: argparse.ArgumentParser) -> None:
+    """For the commands that change an environment and take no file."""
+    add_prefix(parser)
+    add_confirmation(parser)
+    add_offline(parser)
+    add_output(parser)
+    parser.add_argument("-v", "--verbose", action="store_true", help="Log each attempt.")
+    add_installer(parser)
+
+
+def add_upgrading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--upgrade", action="store_true", help="Take the newest that the spec allows.")
+    parser.add_argument(
+        "-P",
+        "--upgrade-package",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="Take the newest of this package, and keep the others where they can stay. Repeatable.",
+    )
+
+
 def add_installer(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--installer", choices=("uv", "pip"), default="uv", help="What installs the wheels.")
     parser.add_argument("--no-check", action="store_true", help="Skip the final check, and keep the result.")
@@ -143,6 +166,7 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
         override_channels=args.override_channels,
         as_of=args.as_of,
         adapt=args.adapt,
+        python=args.python,
     )
 
 

@@ -152,3 +152,12 @@ def _rejection_rows(rejected: Sequence[Rejection]) -> Iterator[tuple[str, str, s
 
 def unimportable(result: InstallResult) -> str:
     return f"{listed([failure.package for failure in result.failed_imports])} cannot be imported"
+
+
+def install_fields(result: InstallResult) -> dict[str, object]:
+    """What the JSON of every command that installs holds."""
+    return {"plans": [result.plan], "prefix": result.prefix, "ready": result.ready}
+
+
+def change_fields(result: InstallResult) -> dict[str, object]:
+    return install_fields(result) | {"changes": result.changes or [], "locks": result.locks}

@@ -17,13 +17,23 @@ class Terminal(Progress):
     def __init__(self, settings: Settings, *, json: bool = False, verbose: bool = False) -> None:
         self.json, self.verbose, self.quiet, self.yes = json, verbose, settings.quiet, settings.always_yes
         self.shows_plans = not json and not (self.quiet and self.yes)  # never ask about a hidden plan
+        self._suffix = ""
 
     def works_on(self, prefix: Path) -> None:
         if self.shows_plans:
             console().print(f"Environment: {printable(str(prefix))}", style="bold")
 
     @contextmanager
+    def within(self, subject: str) -> Iterator[None]:
+        self._suffix = f" ({subject})"
+        try:
+            yield
+        finally:
+            self._suffix = ""
+
+    @contextmanager
     def step(self, description: str, total_bytes: int = 0) -> Iterator[Callable[[int], None]]:
+        description += self._suffix
         if (self.quiet or self.json) and not self.verbose:
             yield lambda count: None
         elif self.verbose or not sys.stderr.isatty():

@@ -7,13 +7,20 @@ from conda_gpuenv import api
 from conda_gpuenv.api._pipeline.installation import InstallResult
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome
-from conda_gpuenv.cli.plan_view import confirm_install, show_install, unimportable
+from conda_gpuenv.cli.plan_view import change_fields, confirm_install, show_install, unimportable
 from conda_gpuenv.cli.terminal import Terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_installing(parser, own_spec=True)
-    parser.add_argument("--upgrade", action="store_true", help="Take the newest that the spec allows.")
+    options.add_upgrading(parser)
+    parser.add_argument(
+        "--rebuild",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="Build this source package again. Repeatable.",
+    )
 
 
 def run(args: argparse.Namespace) -> Outcome:
@@ -23,6 +30,8 @@ def run(args: argparse.Namespace) -> Outcome:
         args.prefix,
         name=args.name,
         upgrade=args.upgrade,
+        upgrade_packages=args.upgrade_package,
+        rebuild=args.rebuild,
         options=options.read_installing(args),
         confirm=partial(confirm_install, terminal),
         progress=terminal,
@@ -33,9 +42,10 @@ def run(args: argparse.Namespace) -> Outcome:
 def conclude(result: InstallResult, terminal: Terminal, *, dry_run: bool) -> Outcome:
     closing = f"{result.prefix} is {'updated' if result.changes or result.revised else 'up to date'}."
     if result.failed_imports:
-        closing = f"{result.prefix} is updated, but {unimportable(result)}."
-    if result.changes and dry_run:
+        closing = f"{closing.removesuffix('.')}, but {unimportable(result)}."
+    if result.locks:
+        closing += f" Wrote {' and '.join(map(str, result.locks))}."
+    if (result.changes or result.locks) and dry_run:
         show_install(terminal, result)
         closing = "A dry run: nothing was changed."
-    data = {"plans": [result.plan], "prefix": result.prefix, "changes": result.changes or []}
-    return Outcome(result.findings, data, closing)
+    return Outcome(result.findings, change_fields(result), closing)

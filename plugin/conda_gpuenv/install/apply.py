@@ -37,7 +37,7 @@ from conda_gpuenv.prefix.environment import Environment, InstalledPackage
 from conda_gpuenv.prefix.pip_guard import written_files
 from conda_gpuenv.prefix.record import RECORD_PATH, Record, read_record, write_record
 from conda_gpuenv.prefix.wiring import outdated, remove_placeholders, wire
-from conda_gpuenv.storage import write_atomically
+from conda_gpuenv.storage import write_atomically, write_users_file
 from conda_gpuenv.wording import counted
 
 Check = Callable[[Path], Iterable[Finding]]
@@ -90,7 +90,12 @@ class Installation:
             raise Refusal(*findings, note("The result failed the final check."))
         self.journal.claim(todo.files)
         for path, content in todo.files.items():
-            write_atomically(path, content, keep_mode=True)
+            if content is None:
+                path.unlink(missing_ok=True)
+            elif path.is_relative_to(self.prefix):  # never written into: the snapshot shares it
+                write_atomically(path, content, keep_mode=True)
+            else:
+                write_users_file(path, content)
         if self._uses_conda:
             from conda.core.envs_manager import register_env
 

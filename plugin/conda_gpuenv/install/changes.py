@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from conda_gpuenv.models.findings import Finding, note
+from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan, spec_name
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage
 from conda_gpuenv.prefix.record import Record, read_record
 from conda_gpuenv.prefix.toolchain import build_key
 from conda_gpuenv.prefix.wiring import outdated
+
+ANEW = "the same, anew"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class Changes:
     kept: tuple[InstalledPackage, ...] = ()  # outside the plan, and to stay whole
     unpruned: tuple[InstalledPackage, ...] = ()  # an earlier plan's wheels, kept unless they are in the way
     forget: tuple[str, ...] = ()  # the specs that leave conda's history
-    files: Mapping[Path, bytes] = field(default_factory=dict)  # written last, and undone with the rest
+    # Written last, or removed if None, and undone with the rest.
+    files: Mapping[Path, bytes | None] = field(default_factory=dict)
+    rebuild: frozenset[str] = frozenset()  # the source packages for which no cached build will do
+    commits: Mapping[str, str] = field(default_factory=dict)  # of what is installed from git
     findings: tuple[Finding, ...] = ()
     installed: frozenset[InstalledPackage] = frozenset()  # what the prefix held when these were worked out
 
@@ -40,14 +45,21 @@ class Changes:
 
     def rows(self) -> list[tuple[str, str, str]]:
         """Each package's name, what is installed and what is planned."""
-        before = {p.name: f"{p.version} {p.build or '(pip)'}" for p in (*self.unlink, *self.uninstall)}
+        before = {p.name: f"{p.version} {p.build}" for p in self.unlink}
+        before |= {p.name: _from_pip(p.version, self.commits.get(p.name)) for p in self.uninstall}
         after = {p.name: f"{p.version} {p.build}" for p in self.link}
-        after |= {p.name: f"{p.version} (pip)" for p in self.install}
-        after |= {name: "the same, anew" for name, text in after.items() if before.get(name) == text}
+        after |= {
+            p.name: _from_pip(p.version, _identity(p) if p.kind == "git" else None) for p in self.install
+        }
+        after |= {name: ANEW for name, text in after.items() if before.get(name) == text}
         return [(name, before.get(name, "-"), after.get(name, "-")) for name in sorted(before | after)]
 
     def to_json(self) -> list[dict[str, str]]:
         return [dict(zip(("name", "installed", "planned"), row, strict=True)) for row in self.rows()]
+
+
+def _from_pip(version: str, commit: str | None) -> str:
+    return f"{version} (git {commit[:7]})" if commit else f"{version} (pip)"
 
 
 def installed_in(environment: Environment) -> frozenset[InstalledPackage]:
@@ -127,7 +139,18 @@ def _next_record(plan: Plan, old: Record, kept: set[str], *, prune: bool) -> Rec
     return replace(new, requested=requested, variables={**old.variables, **new.variables})
 
 
-def changes(plan: Plan, prefix: Path, *, prune: bool = True) -> Changes:
+def _source_packages(names: Collection[str], plan: Plan) -> frozenset[str]:
+    from packaging.utils import canonicalize_name
+
+    built = [package.name for package in plan.pip if package.kind != "wheel"]
+    for name in names:
+        if canonicalize_name(name) not in built:
+            hint = f"These are: {', '.join(built)}." if built else "The plan has no source package."
+            raise Refusal.of(Code.USAGE, f"{name} is not built from source here.", hint)
+    return frozenset(map(canonicalize_name, names))
+
+
+def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection[str] = ()) -> Changes:
     """Return the changes. Keeps what the user added and all that it needs, or raises Refusal.
 
     Without `prune`, what only an earlier plan asked for stays too.
@@ -160,8 +183,9 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True) -> Changes:
     kept_conda = [package for package in kept_conda if package.name not in {p.name for p in relinked}]
     kept = [*kept_conda, *(wheel for wheel in others if wheel in (*own, *needed, *unpruned))]
 
-    rebuild = build_key(old) != build_key(record_of(plan))
-    stale = {p.name for p in plan.pip if new_python or (rebuild and p.kind != "wheel")}
+    is_for_another = build_key(old) != build_key(record_of(plan))
+    stale = {p.name for p in plan.pip if new_python or (is_for_another and p.kind != "wheel")}
+    stale |= _source_packages(rebuild, plan)
     install = [p for p in plan.pip if p.name in stale or not _is_installed(p, wheels.get(p.name), old.pip)]
     gone = {*(set(old.pip) - {p.name for p in plan.pip}), *provided_by(fresh, {}), *(p.name for p in install)}
     uninstall = [wheel for name, wheel in wheels.items() if name in gone and wheel not in kept]
@@ -186,4 +210,6 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True) -> Changes:
             if package not in own
         ),
         installed=installed_in(environment),
+        commits={wheel.name: commit for wheel in uninstall if (commit := wheel.commit)},
+        rebuild=_source_packages(rebuild, plan),
     )

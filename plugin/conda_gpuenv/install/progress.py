@@ -14,6 +14,11 @@ class Progress:
         """Called first, with the environment that is to be made or changed."""
 
     @contextmanager
+    def within(self, subject: str) -> Iterator[None]:
+        """The steps inside are those of `subject`, such as one extra of a project."""
+        yield
+
+    @contextmanager
     def step(self, description: str, total_bytes: int = 0) -> Iterator[Callable[[int], None]]:
         """Gives a function, for any thread, that takes the bytes done since its last call."""
         yield lambda count: None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from conda.models.match_spec import MatchSpec
 from ruamel.yaml.error import YAMLError
 
 from conda_gpuenv.models.findings import Code, Refusal
-from conda_gpuenv.models.plan import CondaPackage, spec_name
+from conda_gpuenv.models.plan import CondaPackage, Preferences, spec_name
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage
 from conda_gpuenv.prefix.pins import PINNED, users_pins
 
@@ -81,3 +81,12 @@ def require_pins_met(packages: Iterable[CondaPackage], pins: Iterable[UserPin]) 
             needed = f"{package.name} {package.version}" + f" from {package.channel}" * ("::" in pin.limit)
             message = f'The plan needs {needed}, and you have pinned "{pin.line}".'
             raise Refusal.of(Code.UNSATISFIABLE, message, f"Change that line in {pin.place}, or the spec.")
+
+
+def within_pins(held: Preferences, pins: Iterable[UserPin]) -> Preferences:
+    """Let go of the versions that a pin forbids: libsolv does not hold what it keeps to constraints."""
+    conda = dict(held.conda)
+    for spec in (MatchSpec(pin.limit) for pin in pins):
+        if spec.name in conda and not allows(spec, CondaPackage(spec.name, *conda[spec.name], 0, "", "", "")):
+            del conda[spec.name]
+    return replace(held, conda=conda)

@@ -24,7 +24,7 @@ _CURE = "Restore it, or run `conda gpuenv lock --upgrade` with the spec to write
 
 def lock_text(lock: Lock, folder: Path, relative_paths: Sequence[Path] = ()) -> str:
     """Return the lock as TOML, with the spec's `relative_paths` relative to the lock's `folder`."""
-    document = portable(tables.dump(lock), folder, relative_paths, shareable)
+    document = portable(tables.dump(lock, folder), folder, relative_paths, shareable)
     return f"{_HEADER}{_BEGIN}\n{tomli_w.dumps(document, indent=2)}{_END}\n"
 
 
@@ -43,6 +43,11 @@ def read_lock(path: Path) -> Lock:
         text = decode(path.read_bytes(), path)
     except Refusal as refusal:
         raise Refusal.of(Code.INVALID_FILE, refusal.findings[0].message, _CURE) from None
+    return parse_lock(text, path)
+
+
+def parse_lock(text: str, path: Path) -> Lock:
+    """Return the lock that `text` would be at `path`."""
     try:
         if _is_cut_off(text):
             raise ValueError("its end is cut off")
@@ -50,7 +55,8 @@ def read_lock(path: Path) -> Lock:
         if "format" not in document and not is_lock(path):
             raise Refusal.of(Code.INVALID_FILE, f"{path} is not a lock.", "Give a spec with -f instead.")
         refuse_newer_format(document, tables.FORMAT, path)
-        return tables.load(with_absolute_paths(document, path.absolute().parent))
+        folder = path.absolute().parent
+        return tables.load(with_absolute_paths(document, folder), folder)
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -1,4 +1,4 @@
-"""Format 1 of the lock, key by key. It is released: no key may change its name, place or meaning.
+"""The lock, key by key. Format 2 only adds keys to format 1. None may change its name, place or meaning.
 
 The tables below alone decide the keys and their order. A key is read into, and written from, the model's
 attribute of the same name; after a rename there, `load` and `dump` must pass that key by hand.
@@ -6,7 +6,10 @@ attribute of the same name; after a rename there, `load` and `dump` must pass th
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
@@ -15,16 +18,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.lockfile.documents import without_empties
-from conda_gpuenv.lockfile.model import Lock
+from conda_gpuenv.lockfile.model import Lock, Part, PartName, Reading
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.kernels import Kernels
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
-from conda_gpuenv.models.spec import SourceSettings
+from conda_gpuenv.models.spec import ReadOptions, SourceSettings
 from conda_gpuenv.prefix.record_v1 import PIN
 from conda_gpuenv.runtime.secrets import concealed
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _key(name: str) -> str:
@@ -108,6 +111,24 @@ class _Target(_Table):
     builds: dict[str, _Build] = {}
 
 
+class _PartTarget(_Target):
+    """It lists only the packages that the target's own plan lacks."""
+
+    conda: list[str] = []
+    without: list[str] = []  # the keys of the target's own packages that it does not have
+
+
+class _Part(_Table):
+    spec_sha256: _Sha256
+    targets: dict[str, _PartTarget] = {}
+
+
+class _Reading(_Table):
+    spec: _Line | None = None  # from the lock's folder
+    cpu: bool = False
+    flags: dict[str, str | bool | list[str]] = {}
+
+
 class _Conda(_Table):
     name: _Name
     version: Annotated[str, Field(pattern=r"^\w[\w.+!]*$")]
@@ -133,15 +154,20 @@ class _Pip(_Table):
     size: _Count
     url: _Location = ""
     origin: _Line
+    ref: _Line = ""
 
 
 class _Document(_Table):
-    format: Literal[1]
+    format: Literal[1, 2]
     name: str | None = None
     spec_sha256: _Sha256
+    reading: _Reading | None = None
+    folders: dict[str, _Sha256] = {}
     recipes: dict[str, _Sha256] = {}
     sources: _Sources | None = None
     targets: Annotated[dict[str, _Target], Field(min_length=1)]
+    extras: dict[str, _Part] = {}
+    groups: dict[str, _Part] = {}
     conda: dict[str, _Conda]
     pip: dict[str, _Pip] = {}
     variables: Annotated[
@@ -149,24 +175,42 @@ class _Document(_Table):
     ] = {}
 
 
-def load(data: Mapping[str, Any]) -> Lock:
+def load(data: Mapping[str, Any], folder: Path) -> Lock:
     """Return the lock in a parsed file. Raises ValueError or pydantic's ValidationError."""
     document = _Document.model_validate(data)
     conda = {key: _load_conda(key, row) for key, row in document.conda.items()}
     pip = {key: _load_pip(key, row) for key, row in document.pip.items()}
     plans = {name: _load_plan(name, row, conda, pip, document) for name, row in document.targets.items()}
     sources = SourceSettings(**(document.sources or _Sources()).arguments())
-    return Lock(document.spec_sha256, plans, document.name, document.recipes, sources)
+    reading = _load_reading(document.reading or _Reading(), folder) if document.format > 1 else None
+    rows = {PartName("extra", name): row for name, row in document.extras.items()}
+    rows |= {PartName("group", name): row for name, row in document.groups.items()}
+    parts = {name: _load_part(name, row, conda, pip, document) for name, row in rows.items()}
+    return Lock(
+        document.spec_sha256,
+        plans,
+        document.name,
+        document.recipes,
+        sources,
+        reading,
+        document.folders,
+        parts,
+    )
 
 
-def dump(lock: Lock) -> dict[str, Any]:
+def dump(lock: Lock, folder: Path) -> dict[str, Any]:
     """Return the document, with its keys in the order of the file."""
     plans = dict(sorted(lock.targets.items()))
-    conda = {_conda_key(package): _Conda.dump(package) for plan in plans.values() for package in plan.conda}
-    pip = {_pip_key(package): _dump_pip(package) for plan in plans.values() for package in plan.pip}
+    conda = {_conda_key(package): _Conda.dump(package) for plan in lock.plans() for package in plan.conda}
+    pip = {_pip_key(package): _dump_pip(package) for plan in lock.plans() for package in plan.pip}
+    parts = {name: _dump_part(part, plans) for name, part in sorted(lock.parts.items())}
     document = _Document.dump(
         lock,
-        format=FORMAT,
+        format=FORMAT if lock.reading else 1,
+        reading=lock.reading and _dump_reading(lock.reading, folder),
+        folders=dict(sorted(lock.folders.items())),
+        extras={name: row for (kind, name), row in parts.items() if kind == "extra"},
+        groups={name: row for (kind, name), row in parts.items() if kind == "group"},
         recipes=dict(sorted(lock.recipes.items())),
         sources=_Sources.dump(lock.sources),
         targets={name: _dump_plan(plan) for name, plan in plans.items()},
@@ -178,6 +222,54 @@ def dump(lock: Lock) -> dict[str, Any]:
     if lock.variables:  # added last, since a variable may be empty
         document["variables"] = dict(sorted(lock.variables.items()))
     return document
+
+
+def _load_reading(row: _Reading, folder: Path) -> Reading:
+    flags = {key.replace("-", "_"): value for key, value in row.flags.items()}
+    if flags.pop("no_install_project", False):
+        flags["install_project"] = False
+    try:
+        options = ReadOptions.from_json(flags)
+    except ValueError as error:
+        raise ValueError(f"reading.flags: {error}") from None
+    return Reading(Path(os.path.abspath(folder / row.spec)) if row.spec else None, options, row.cpu)
+
+
+def _dump_reading(reading: Reading, folder: Path) -> dict[str, Any]:
+    flags = {_key(name): value for name, value in reading.options.to_json().items()}
+    flags["no-install-project"] = not flags.pop("install-project", True)  # a false value is not written
+    is_near = reading.spec and reading.spec.drive == folder.absolute().drive
+    spec = Path(os.path.relpath(str(reading.spec), folder)).as_posix() if is_near else None
+    return _Reading.dump(reading, spec=spec, flags=flags)
+
+
+def _load_part(
+    part: PartName,
+    row: _Part,
+    conda: Mapping[str, CondaPackage],
+    pip: Mapping[str, PipPackage],
+    document: _Document,
+) -> Part:
+    plans = {}
+    for name, own in row.targets.items():
+        (base,) = _look_up([name], document.targets, f"{part.kind}s.{part.name}.targets")
+        conda_keys = [key for key in (*base.conda, *own.conda) if key not in own.without]
+        pip_keys = [key for key in (*base.pip, *own.pip) if key not in own.without]
+        plan = _load_plan(
+            name, own.model_copy(update={"conda": conda_keys, "pip": pip_keys}), conda, pip, document
+        )
+        plans[name] = replace(plan, pip=tuple(sorted(plan.pip, key=lambda package: package.name)))
+    return Part(row.spec_sha256, plans)
+
+
+def _dump_part(part: Part, bases: Mapping[str, Plan]) -> dict[str, Any]:
+    targets = {}
+    for name, plan in sorted(part.targets.items()):
+        own, base = _dump_plan(plan), _dump_plan(bases[name])
+        added = {key: sorted(set(own[key]) - set(base[key])) for key in ("conda", "pip")}
+        without = sorted({*base["conda"], *base["pip"]} - {*own["conda"], *own["pip"]})
+        targets[name] = own | added | {"without": without}
+    return _Part.dump(part, targets=targets)
 
 
 def _look_up(keys: list[str], table: Mapping[str, _Row], where: str) -> tuple[_Row, ...]:
@@ -251,6 +343,8 @@ def _load_conda(key: str, row: _Conda) -> CondaPackage:
 def _pip_key(package: PipPackage) -> str:
     """Paddle's indexes give different builds one file name, so the origin is part of the key."""
     name = package.filename or package.name
+    if package.ref:  # two targets may have different commits
+        name += "@" + package.url.partition("#")[0].rpartition("@")[2][:12]
     return name if package.origin in ("index", "url") else f"{package.origin}/{name}"
 
 

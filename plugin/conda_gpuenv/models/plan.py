@@ -115,6 +115,10 @@ class Plan:
         return [*self.frameworks.values(), *([self.cudnn_build] if self.cudnn_build else [])]
 
     @property
+    def packages(self) -> tuple[CondaPackage | PipPackage, ...]:
+        return (*self.conda, *self.pip)
+
+    @property
     def download_bytes(self) -> int:
         return sum(package.size for package in self.conda) + sum(package.size for package in self.pip)
 

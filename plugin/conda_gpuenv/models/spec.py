@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,11 @@ from conda_gpuenv.models.findings import Finding
 SourceChoice = Literal["any", "conda", "pypi", "vendor"]
 BuildMode = Literal["wheel", "editable", "in-place"]
 FileKind = Literal["spec", "environment", "requirements", "pyproject", "conda-list"]
+
+
+def as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One name stands for a list of one, and not for its letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +32,14 @@ class ReadOptions:
     override_channels: bool = False
     as_of: date | None = None
     adapt: bool = False
+    python: str | None = None  # a version or a range, as the spec's key takes it
 
     def as_keywords(self) -> dict[str, Any]:
         return {option.name: getattr(self, option.name) for option in fields(ReadOptions)}
+
+    def over(self, remembered: ReadOptions) -> ReadOptions:
+        """Each option that is given here replaces the remembered one."""
+        return replace(remembered, **{name: getattr(self, name) for name in self.to_json()})
 
     def to_json(self) -> dict[str, Any]:
         """Only the options that differ from the default."""
@@ -39,7 +49,15 @@ class ReadOptions:
 
     @staticmethod
     def from_json(values: Mapping[str, Any]) -> ReadOptions:
-        """Raises TypeError or ValueError for what `to_json` cannot have written."""
+        """Raises ValueError for what `to_json` cannot have written."""
+        defaults = ReadOptions().as_keywords()
+        for name, value in values.items():
+            if isinstance(defaults.get(name), tuple):
+                is_valid = isinstance(value, list) and all(isinstance(item, str) for item in value)
+            else:
+                is_valid = name in defaults and isinstance(value, str if defaults[name] is None else bool)
+            if not is_valid:
+                raise ValueError(f"{name!r} is not known, or holds the wrong kind of value")
         given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         if given.get("as_of"):
             given["as_of"] = date.fromisoformat(given["as_of"])
@@ -81,6 +99,9 @@ class TargetSpec:
     platform: str | None = None
     glibc: str | None = None
     cpu: bool = False  # it has no card, and gets CPU builds
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gpus", as_tuple(self.gpus))
 
 
 @dataclass(frozen=True)

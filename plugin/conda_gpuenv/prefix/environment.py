@@ -65,6 +65,11 @@ class InstalledPackage:
         """Where pip got a package that came from no index (PEP 610)."""
         return _read_json(self.metadata / "direct_url.json")
 
+    @property
+    def commit(self) -> str | None:
+        """Of a package that was built from a repository."""
+        return self.direct_url.get("vcs_info", {}).get("commit_id") or None
+
     @cached_property
     def requires(self) -> tuple[str, ...]:
         """Match specs, or PEP 508 requirements."""

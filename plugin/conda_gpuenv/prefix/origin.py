@@ -20,6 +20,7 @@ FORMAT = 1
 ORIGIN_PATH = Path("etc", "gpuenv", "origin.json")
 SPEC_COPY = ORIGIN_PATH.with_name("spec.toml")
 LOCK_COPY = ORIGIN_PATH.with_name("spec.lock")  # only where the lock's spec is unknown
+INSTALLED = ORIGIN_PATH.with_name("installed.lock")  # the plan that was last installed
 _NO_FLAGS = ReadOptions()
 
 
@@ -78,14 +79,7 @@ def _load(data: Any, path: Path, prefix: Path) -> Origin:
             "lock": str() | None as lock,
             "recipe": str() | None as recipe,
             "options": dict(options),
-        } if all(_is_option(name, value) for name, value in options.items()):
+        }:
             flags = ReadOptions.from_json(options)
             return Origin(prefix / file if file else None, prefix / lock if lock else None, recipe, flags)
     raise ValueError("a key is missing, or holds the wrong kind of value")
-
-
-def _is_option(name: str, value: Any) -> bool:
-    defaults = _NO_FLAGS.as_keywords()
-    if isinstance(defaults.get(name), tuple):
-        return isinstance(value, list) and all(isinstance(item, str) for item in value)
-    return name in defaults and isinstance(value, str if defaults[name] is None else bool)

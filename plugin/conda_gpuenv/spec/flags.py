@@ -1,4 +1,4 @@
-"""Apply -c, --override-channels, --with and --as-of to what a file and its recipes set."""
+"""Apply -c, --override-channels, --with, --python and --as-of to what a file and its recipes set."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, redact
 from conda_gpuenv.models.spec import ReadOptions
-from conda_gpuenv.spec.merging import CHANNELS, CONDA, FLAGS, PIP, Setting
+from conda_gpuenv.spec.merging import CHANNELS, CONDA, FLAGS, PIP, PYTHON, Setting
 from conda_gpuenv.spec.problems import BadValue
 from conda_gpuenv.spec.readers.conda_list import channel_name
 from conda_gpuenv.spec.requirements import is_path, parse_pip, path_from
@@ -48,6 +48,9 @@ def apply_flags(
     first = [Setting(CHANNELS, channel, FLAGS) for channel in dict.fromkeys(channels)]
     if options.as_of:
         first.append(Setting(("as-of",), options.as_of.isoformat(), FLAGS))
+    if options.python:
+        first.append(Setting(PYTHON, validate({"python": options.python}, "--python")["python"], FLAGS))
+        settings = [setting for setting in settings if setting.identity not in (PYTHON, (*CONDA, "python"))]
     for line in options.with_packages:
         try:
             wanted = parse_pip(line)

@@ -14,7 +14,9 @@ from conda_gpuenv.spec.flags import apply_flags, with_absolute_paths
 from conda_gpuenv.spec.folders import choose_file, environment_name, project_folder
 from conda_gpuenv.spec.merging import CHANNELS
 from conda_gpuenv.spec.problems import MAX_FINDINGS, invalid
+from conda_gpuenv.spec.ranges import ANY, specifier
 from conda_gpuenv.spec.readers.kinds import KINDS, read_contents, require_no_extras
+from conda_gpuenv.spec.readers.pyproject import required_python
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.recipes.lookup import Recipe, RecipeFinder
 from conda_gpuenv.spec.resolving import Resolved, build_spec, concealed_options, resolve
@@ -45,6 +47,10 @@ def load_spec(
     folder = location.path.parent
     resolved = resolve(finder, Recipe(location, text, has_siblings=False), contents.tables, folder)
     spec = _build(resolved, options, str(path), folder, adds_channels=contents.adds_channels)
+    if options.python and contents.kind == "pyproject":  # the flag chooses among those that the project takes
+        spec = replace(
+            spec, python=",".join(filter(None, (spec.python, specifier(required_python(folder) or ANY))))
+        )
     if contents.kind == "requirements" and not spec.pip:
         raise invalid(path, "it lists no packages", KINDS)
     # A file with no name that was written for us stands for the active environment, as it does for conda.

@@ -38,7 +38,10 @@ def environment_of(planner: Planner) -> Path:
         recipe = planner.spec.recipes[0].name
         own = [active] if active else [p for p in known_environments() if _origin(p).recipe == recipe]
     else:
-        own = remembering([Path(request.lock or planner.spec.file)], also=[namesake])
+        files = [Path(request.lock or planner.spec.file)]
+        if not isinstance(source, Spec):  # a lock stands for its spec too
+            files += [source.reading.spec] if source.reading and source.reading.spec else []
+        own = remembering(files, also=[namesake])
     if active in own:
         return active
     if is_named and namesake in own:

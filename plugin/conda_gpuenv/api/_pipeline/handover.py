@@ -8,7 +8,7 @@ from pathlib import Path
 from conda.core.envs_manager import unregister_env
 
 from conda_gpuenv.api._pipeline.installation import Creation, InstallResult, require_native
-from conda_gpuenv.api._pipeline.origins import origin_files
+from conda_gpuenv.api._pipeline.origins import installed_file, origin_files
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import DEFAULT_OPTIONS
 from conda_gpuenv.install.apply import Installation
@@ -62,11 +62,15 @@ class Handover(Creation):
         """Install the rest. In conda's history, the file's specs replace the `specs` that conda was given."""
         if self._installation is None:
             return []
-        plan = self.result.plan
+        plan, prefix = self.result.plan, self._installation.prefix
         with self._guard:
-            todo = replace(changes(plan, self._installation.prefix), forget=specs)
-            todo = replace(todo, files=origin_files(self.planner, self._installation.prefix))
+            todo = replace(changes(plan, prefix), forget=specs)
+            todo = replace(
+                todo,
+                files=origin_files(self.planner, prefix)
+                | installed_file(self.planner, self._installation.fetched.plan, prefix),
+            )
             check = self.check(plan)
             findings = self._installation.carry_out(todo, check)
         atexit.unregister(self._abandon)
-        return [*findings, *self.result.findings]
+        return list(self.done(self.result, findings).findings)

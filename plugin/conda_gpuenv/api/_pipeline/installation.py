@@ -1,11 +1,16 @@
 """The steps of making an environment from a spec or a lock, and of bringing one to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from conda_gpuenv.api._pipeline import history
 from conda_gpuenv.api._pipeline.final_check import final_check
+from conda_gpuenv.api._pipeline.history import FileEdit
+from conda_gpuenv.api._pipeline.holding import held_in, installed_lock
 from conda_gpuenv.api._pipeline.origins import (
+    installed_file,
     origin_files,
     use_own_target,
 )
@@ -17,12 +22,12 @@ from conda_gpuenv.install import apply
 from conda_gpuenv.install.changes import Changes, changes
 from conda_gpuenv.install.fetch.files import Fetched
 from conda_gpuenv.install.prefixes import recovered, require_updatable
+from conda_gpuenv.install.user_pins import require_pins_met
 from conda_gpuenv.lockfile import Lock
-from conda_gpuenv.models.findings import Code, Finding, Refusal
+from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, errors
 from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.spec import Spec
-from conda_gpuenv.prefix.origin import ORIGIN_PATH
-from conda_gpuenv.prefix.preferences import preferences_in
+from conda_gpuenv.prefix.origin import INSTALLED, ORIGIN_PATH
 from conda_gpuenv.storage import write_atomically
 
 
@@ -35,6 +40,8 @@ class InstallResult(Result):
     prefix: Path | None  # None only in a dry run of a file that has no name
     changes: Changes | None = None  # of an update
     revised: bool = False  # the downloaded files changed the plan that was first confirmed
+    locks: tuple[Path, ...] = ()  # that are written again
+    ready: bool = False  # the environment is there, and every import that the check tried has passed
 
     @property
     def failed_imports(self) -> tuple[ImportFailure, ...]:
@@ -42,12 +49,7 @@ class InstallResult(Result):
         return tuple(finding for finding in self.findings if isinstance(finding, ImportFailure))
 
 
-@dataclass(frozen=True)
-class FileEdit:
-    path: Path
-    old: bytes
-    new: bytes
-
+_READY = ORIGIN_PATH.with_name("ready")  # marks an environment whose last check found nothing
 
 Confirm = Callable[[InstallResult], bool] | None
 
@@ -62,6 +64,14 @@ class _Planned(Change[InstallResult]):
     def check(self, plan: Plan) -> apply.Check:
         return final_check(plan, self.progress, self.options, self.planner.source)
 
+    def done(self, proposal: InstallResult, found: Sequence[Finding]) -> InstallResult:
+        result = replace(proposal, findings=self.planner.findings(*found, *proposal.findings))
+        ready = self.options.check and not result.failed_imports and not errors(found)
+        if ready and result.prefix:
+            with suppress(OSError):  # then the next update checks again
+                (result.prefix / _READY).touch()
+        return replace(result, ready=ready)
+
 
 class Creation(_Planned):
     def __init__(
@@ -73,6 +83,7 @@ class Creation(_Planned):
     def plan(self) -> Plan:
         self.planner.obey_pins()
         plan = self.planner.plan_one()
+        require_pins_met(plan.conda, self.planner.pins)  # a lock was not planned within them
         if not self.dry_run:
             require_native(plan, self.planner.request)
             if self.prefix is None:
@@ -97,9 +108,10 @@ class Creation(_Planned):
             installer=self.options.installer,
             force=self._force,
             check=self.check(proposal.plan),
-            files=origin_files(self.planner, self.prefix, is_new=True),
+            files=origin_files(self.planner, self.prefix, is_new=True)
+            | installed_file(self.planner, fetched.plan, self.prefix),
         )
-        return replace(proposal, findings=self.planner.findings(*found, *proposal.findings))
+        return self.done(proposal, found)
 
 
 class Update(_Planned):
@@ -109,12 +121,20 @@ class Update(_Planned):
         prefix: Path,
         options: InstallOptions,
         *,
+        verb: str | None = "update",
         upgrade: bool = False,
+        rebuild: Collection[str] = (),
         prune: bool = True,
     ) -> None:
-        """Without `prune`, what an earlier plan installed stays."""
+        """`verb` names the step for `undo`. Without `prune`, what an earlier plan installed stays."""
         super().__init__(planner, options)
-        self.prefix, self._upgrade, self._prune = prefix, upgrade, prune
+        self.prefix, self._verb, self._upgrade, self._rebuild, self._prune = (
+            prefix,
+            verb,
+            upgrade,
+            rebuild,
+            prune,
+        )
         self._keep = Preferences()
 
     def run(self, confirm: Confirm) -> InstallResult:
@@ -124,7 +144,7 @@ class Update(_Planned):
             return super().run(confirm)
 
     def preferences(self) -> Preferences:
-        return Preferences() if self._upgrade else preferences_in(self.prefix)
+        return Preferences() if self._upgrade else held_in(self.prefix)
 
     def plan(self) -> Plan:
         use_own_target(self.planner, self.prefix)
@@ -135,7 +155,7 @@ class Update(_Planned):
         return plan
 
     def propose(self, plan: Plan, *, revised: bool) -> InstallResult:
-        todo = changes(plan, self.prefix, prune=self._prune)
+        todo = changes(plan, self.prefix, prune=self._prune, rebuild=self._rebuild)
         findings = self.planner.findings(*todo.findings, *plan.findings)
         return InstallResult(findings, plan, self.planner.source, self.prefix, todo, revised)
 
@@ -143,9 +163,21 @@ class Update(_Planned):
         return bool(proposal.changes)
 
     def skip(self, proposal: InstallResult) -> InstallResult:
-        for path, content in self._own_files().items():
+        files = self.origin_files()
+        if self._prune and not (self.prefix / INSTALLED).exists() and not self._unhashed(proposal.plan):
+            files |= installed_file(self.planner, proposal.plan, self.prefix)
+        for path, content in files.items():
             write_atomically(path, content)
-        return proposal
+        if (self.prefix / _READY).exists():
+            return replace(proposal, ready=True)
+        found = list(self.check(proposal.plan)(self.prefix)) if self.options.check else []
+        result = self.done(proposal, found)  # nothing was changed, so nothing has failed
+        return replace(
+            result,
+            findings=tuple(
+                replace(f, severity=Severity.WARNING) if f.is_error else f for f in result.findings
+            ),
+        )
 
     def verify(self, plan: Plan) -> Plan:
         return self.planner.verify(plan, self._keep)
@@ -153,26 +185,56 @@ class Update(_Planned):
     def to_fetch(self, proposal: InstallResult) -> set[str]:
         todo = proposal.changes
         assert todo is not None
-        return {package.name for package in todo.link} | {package.name for package in todo.install}
+        return (
+            {p.name for p in todo.link}
+            | {p.name for p in todo.install}
+            | self._unhashed(self._hashed(proposal.plan))
+        )
+
+    @staticmethod
+    def _unhashed(plan: Plan) -> set[str]:
+        return {package.name for package in plan.packages if package.filename and not package.sha256}
+
+    def _hashed(self, plan: Plan) -> Plan:
+        """Where an index gives no hashes, the files that stay have those that they were installed with."""
+        if not self._unhashed(plan) or not (lock := installed_lock(self.prefix)):
+            return plan
+        known = {package.filename: package.sha256 for each in lock.plans() for package in each.packages}
+        conda = tuple(replace(p, sha256=p.sha256 or known.get(p.filename, "")) for p in plan.conda)
+        pip = tuple(replace(p, sha256=p.sha256 or known.get(p.filename, "")) for p in plan.pip)
+        return replace(plan, conda=conda, pip=pip)
 
     def file_edits(self) -> Sequence[FileEdit]:
         """The user's files that change with the environment. Asked for once the plan is final."""
         return ()
 
-    def _own_files(self) -> dict[Path, bytes]:
+    def origin_files(self) -> dict[Path, bytes]:
         # A file that only adds to the environment is not its spec.
         is_spec = self._prune or not (self.prefix / ORIGIN_PATH).exists()
         return origin_files(self.planner, self.prefix) if is_spec else {}
 
+    def own_files(self, plan: Plan, edits: Sequence[FileEdit]) -> history.Files:
+        if not self._prune:  # the plan is not all that the environment holds
+            return {**self.origin_files(), **history.forgetting(self.prefix)}
+        step = history.recording(self.prefix, self._verb, edits) if self._verb else {}
+        return {
+            **self.origin_files(),
+            **installed_file(self.planner, self._hashed(plan), self.prefix),
+            **step,
+        }
+
     def install(self, fetched: Fetched, proposal: InstallResult) -> InstallResult:
         assert proposal.changes is not None
         edits = self.file_edits()
-        todo = replace(proposal.changes, files=self._own_files() | {each.path: each.new for each in edits})
+        files = self.own_files(fetched.plan, edits) | {
+            each.path: each.new for each in edits if each.new != each.old
+        }
+        todo = replace(proposal.changes, files={**files, self.prefix / _READY: None})
         check, installer = _also_checking_edits(edits, self.check(proposal.plan)), self.options.installer
         found = apply.update(
             fetched, self.prefix, self.network, self.progress, installer=installer, check=check, todo=todo
         )
-        return replace(proposal, findings=(*found, *proposal.findings))
+        return self.done(proposal, found)
 
 
 def _also_checking_edits(edits: Sequence[FileEdit], check: apply.Check) -> apply.Check:

@@ -6,18 +6,24 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from conda_gpuenv import lockfile
-from conda_gpuenv.api._pipeline.environments import chosen_prefix
-from conda_gpuenv.api._pipeline.planner import Planner
+from conda_gpuenv.api._pipeline.environments import is_same
+from conda_gpuenv.api._pipeline.locking import is_permanent
+from conda_gpuenv.api._pipeline.planner import Planner, read_spec
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import Progress
-from conda_gpuenv.lockfile import Lock
+from conda_gpuenv.lockfile import Lock, fingerprint
+from conda_gpuenv.lockfile.model import Reading
+from conda_gpuenv.lockfile.parts import chosen_parts, parts_in, with_parts
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, printable, redact, warning
+from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import ReadOptions, Spec
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.origin import (
+    INSTALLED,
     LOCK_COPY,
     ORIGIN_PATH,
     SPEC_COPY,
@@ -26,42 +32,12 @@ from conda_gpuenv.prefix.origin import (
     read_origin,
     safe_in_a_clone,
 )
-from conda_gpuenv.prefix.preferences import preferences_in
 from conda_gpuenv.prefix.record import Record, read_record
 from conda_gpuenv.resolve.conda.channel_policy import configured_channels
 from conda_gpuenv.spec.copying import copy_text
-from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.wording import command
 
 _MAX_CANDIDATES = 20
-
-
-def planner_for(request: Request, prefix: str | Path | None, name: str | None, progress: Progress) -> Planner:
-    """The planner of `export`. An environment gives its spec, its target and its installed versions."""
-    if request.has_source and not (prefix or name):
-        return Planner(request, progress)
-    path = chosen_prefix(request, prefix, name)
-    planner = planner_from_origin(request, path, progress)
-    use_own_target(planner, path)
-    planner.preferences = preferences_in(path)
-    return planner
-
-
-def planner_to_lock(
-    request: Request, prefix: str | Path | None, name: str | None, progress: Progress, *, upgrade: bool
-) -> tuple[Planner, Path | None]:
-    """Like `planner_for`. Also return the lock's path, where it is not simply beside the spec."""
-    if request.has_source and not (prefix or name):
-        return Planner(request, progress), None
-    path = chosen_prefix(request, prefix, name)
-    planner = planner_from_origin(request, path, progress, needs_spec=True)
-    if not planner.spec.targets:  # else the lock follows from the spec alone
-        use_own_target(planner, path)
-    planner.preferences = None if upgrade else preferences_in(path)
-    output = None if request.has_source else known_origin(path).lock
-    if planner.request.file == path / SPEC_COPY:
-        output = Path(f"{planner.spec.name or path.name}.lock")
-    return planner, output
 
 
 def use_own_target(planner: Planner, prefix: Path) -> None:
@@ -91,7 +67,12 @@ def planner_from_origin(
     Environment.existing(prefix)
     if request.has_source:
         return Planner(request, progress)
-    origin = known_origin(prefix)
+    origin = origin_with_spec(prefix) if needs_spec else known_origin(prefix)
+    locked = (
+        lockfile.read_lock(origin.lock) if not needs_spec and origin.lock and origin.lock.is_file() else None
+    )
+    flags = request.options.over(origin.options)
+    parts = ReadOptions(extras=flags.extras, groups=flags.groups)
     file = origin.spec_in(prefix)
     if file is None:
         if needs_spec:
@@ -99,38 +80,62 @@ def planner_from_origin(
             message = f"{prefix} was made from the lock {origin.lock}, and the lock's spec was not found."
             hint = f"If you have the spec, run {update} once. Else ask its owner for a new lock."
             raise Refusal.of(Code.USAGE, message, hint)
-        lock = origin.lock if origin.lock and origin.lock.is_file() else prefix / LOCK_COPY
-        planner = Planner(replace(request, lock=lock), progress)
+        lock = origin.lock if origin.lock and locked else prefix / LOCK_COPY
+        planner = Planner(
+            replace(request, lock=lock).with_options(request.options.over(parts)), progress, locked
+        )
         if lock != origin.lock:
             planner.notes.append(_gone(origin.lock, lock))
         return planner
-    options = origin.options if file == origin.file else ReadOptions(adapt=origin.options.adapt)
-    planner = Planner(_reading(request, file, options), progress)
+    if file != origin.file:  # a copy holds what the other flags said
+        flags = request.options.over(ReadOptions(adapt=origin.options.adapt))
+    planner = Planner(replace(request, file=file).with_options(flags), progress)
     if origin.file and file != origin.file:
         planner.notes.append(_gone(origin.file, file))
-    if origin.lock and origin.lock.is_file() and not needs_spec and request.options == ReadOptions():
-        locked = lockfile.read_lock(origin.lock)
-        if file != origin.file or lock_fits(locked, planner.spec):
-            return Planner(replace(request, lock=origin.lock), progress, locked)
+    if locked and _only_picks_parts(request.options, locked):
+        if file != origin.file or _still_fits(locked, planner):
+            following = request.with_options(parts if locked.reading else ReadOptions())
+            return Planner(replace(following, lock=origin.lock), progress, locked)
         message = f"{origin.lock} no longer fits {file}, so the spec is used."
         planner.notes.append(note(message, "`conda gpuenv lock` brings the lock up to date."))
     return planner
 
 
-def lock_fits(lock: Lock, spec: Spec) -> bool:
-    return any(lock.spec_sha256 == lockfile.fingerprint(spec, cpu=cpu) for cpu in (False, True))
+def origin_with_spec(prefix: Path) -> Origin:
+    """An environment that knows only its lock takes the spec that the lock names, if that is there."""
+    origin = known_origin(prefix)
+    reading = (
+        not origin.file and origin.lock and origin.lock.is_file() and lockfile.read_lock(origin.lock).reading
+    )
+    if reading and reading.spec and reading.spec.exists():
+        return replace(
+            origin, file=reading.spec, options=with_parts(reading.options, parts_in(origin.options))
+        )
+    return origin
+
+
+def _only_picks_parts(flags: ReadOptions, lock: Lock) -> bool:
+    return (replace(flags, extras=(), groups=()) if lock.reading else flags) == ReadOptions()
+
+
+def _still_fits(lock: Lock, planner: Planner) -> bool:
+    """Whether the lock holds what the planner's spec asks for, with its extras and groups."""
+    if lock.reading is None:
+        return lock.fits(planner.spec)
+    flags, cpu = lock.reading.options, lock.reading.cpu
+    with suppress(Refusal):
+        return lock.fits(planner.reading(flags).spec) and all(
+            lock.parts[part].spec_sha256
+            == fingerprint(planner.reading(with_parts(flags, [part])).spec, cpu=cpu)
+            for part in chosen_parts(lock, planner.spec.options)
+        )
+    return False
 
 
 def _gone(original: Path | None, copy: Path) -> Finding:
     message = f"{original} has gone, so the environment's own copy is used: {copy}."
     hint = "If the file has moved, name it once to `conda gpuenv update`."
     return warning(Code.INVALID_FILE, message, hint)
-
-
-def _reading(request: Request, file: Path, remembered: ReadOptions) -> Request:
-    """The request for `file`, read as it was before. The request's own flags win."""
-    given = {name: getattr(request, name) for name in request.options.to_json()}
-    return replace(request, file=file).with_options(replace(remembered, **given))
 
 
 def origin_files(planner: Planner, prefix: Path, *, is_new: bool = False) -> dict[Path, bytes]:
@@ -142,7 +147,7 @@ def origin_files(planner: Planner, prefix: Path, *, is_new: bool = False) -> dic
     named = Path(os.path.abspath(source.file if isinstance(source, Spec) else str(request.lock)))
     copies: dict[Path, str] = {}
     if named == prefix / LOCK_COPY and not is_new:
-        origin = old
+        origin = replace(old, options=old.options if old.file else request.options)
     elif isinstance(source, Spec) and named == prefix / SPEC_COPY and not is_new:
         # The copy stands in for a file that has gone, or else the user has chosen it over the file.
         has_gone = old.file and not old.file.exists()
@@ -151,25 +156,24 @@ def origin_files(planner: Planner, prefix: Path, *, is_new: bool = False) -> dic
             copies[SPEC_COPY] = _spec_copy(source)
     elif isinstance(source, Spec):
         recipe = source.recipes[0].name if request.recipe else None
-        lasts = not recipe and _is_permanent(named) and named != prefix / SPEC_COPY
+        lasts = not recipe and is_permanent(named) and named != prefix / SPEC_COPY
         origin = Origin(named if lasts else None, None, recipe, source.options)
         copies[SPEC_COPY] = _spec_copy(source)
     elif found := next(_specs_of(source, named, request, old), None):
-        origin = Origin(Path(found.file), named, None, found.options)
+        origin = Origin(Path(os.path.abspath(found.file)), named, None, found.options)
         copies[SPEC_COPY] = _spec_copy(found)
-    elif old.lock == named and old.file:
-        origin = old
+    elif old.file and _is_lock_of(source, named, old):  # though the spec has changed since
+        flags = (
+            with_parts(source.reading.options, parts_in(request.options)) if source.reading else old.options
+        )
+        origin = replace(old, lock=named, options=flags)
     else:
-        origin, copies[LOCK_COPY] = Origin(lock=named), lockfile.lock_text(source, prefix)
+        origin = Origin(lock=named, options=request.options)
+        copies[LOCK_COPY] = lockfile.lock_text(source, prefix)
     texts = {prefix / name: safe_in_a_clone(text, prefix) for name, text in copies.items()}
     texts[prefix / ORIGIN_PATH] = origin_text(origin, prefix)
     files = {path: text.encode(errors="replace") for path, text in texts.items()}
     return {f: data for f, data in files.items() if is_new or not f.is_file() or f.read_bytes() != data}
-
-
-def _is_permanent(path: Path) -> bool:
-    """A pipe, or /dev/stdin, will hold something else the next time."""
-    return path.is_file() and not str(path).startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
 
 
 def _spec_copy(spec: Spec) -> str:
@@ -179,15 +183,34 @@ def _spec_copy(spec: Spec) -> str:
     return f"# This environment's own copy of {printable(redact(spec.file))}.\n{copy_text(spec)}"
 
 
+def _is_lock_of(lock: Lock, path: Path, origin: Origin) -> bool:
+    assert origin.file
+    if lock.reading and lock.reading.spec:
+        return is_same(lock.reading.spec, origin.file)
+    return any(is_same(path, own) for own in (origin.lock, origin.file.with_suffix(".lock")) if own)
+
+
 def _specs_of(lock: Lock, path: Path, request: Request, old: Origin) -> Iterator[Spec]:
-    """Yield each spec that the lock can have been written from. A lock holds only its spec's hash."""
+    """Yield each spec that the lock fits, with the request's extras and groups."""
     beside = [f for suffix in ("toml", "yml", "yaml", "txt") for f in sorted(path.parent.glob(f"*.{suffix}"))]
     beside.sort(key=lambda file: file.stem != path.stem)
-    flags = (ReadOptions(), ReadOptions(adapt=True))
-    candidates = [(file, options) for file in beside[:_MAX_CANDIDATES] for options in flags]
-    for file, options in [(old.file, old.options), *candidates]:
-        if file and _is_permanent(file):
+    named = [lock.reading.spec] if lock.reading else []
+    # Format 1 holds only the spec's hash.
+    flags = [lock.reading.options] if lock.reading else [old.options, ReadOptions(), ReadOptions(adapt=True)]
+    plain = replace(request, lock=None, settings=replace(request.settings, offline=True))
+    for file, options in product([*named, old.file, *beside[:_MAX_CANDIDATES]], dict.fromkeys(flags)):
+        if file and is_permanent(file):
             with suppress(Refusal, OSError):
-                spec = load_spec(file, options, recipe_sources=request.settings.recipe_sources, offline=True)
-                if lock_fits(lock, spec):
-                    yield spec
+                reading, chosen = replace(plain, file=file), with_parts(options, parts_in(request.options))
+                if lock.fits(spec := read_spec(reading.with_options(options))):
+                    yield spec if chosen == options else read_spec(reading.with_options(chosen))
+
+
+def installed_file(planner: Planner, plan: Plan, prefix: Path) -> dict[Path, bytes]:
+    """The file that holds the plan, for `undo` and for the branches of its commits."""
+    source, plans = planner.source, {plan.target.name: plan}
+    lock = source if isinstance(source, Lock) else lockfile.make_lock(source, plans, cpu=not plan.target.gpus)
+    lock = replace(lock, targets=plans, reading=Reading(None, ReadOptions(), not plan.target.gpus), parts={})
+    return {
+        prefix / INSTALLED: safe_in_a_clone(lockfile.lock_text(lock, prefix), prefix).encode(errors="replace")
+    }

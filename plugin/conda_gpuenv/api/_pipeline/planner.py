@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +14,13 @@ from conda_gpuenv.api.values import Request, Result
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile import Lock, read_lock
+from conda_gpuenv.lockfile.parts import chosen_parts, plan_with
 from conda_gpuenv.machine.detection import Detection
 from conda_gpuenv.machine.targets import current_machine
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan, Preferences
-from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.models.spec import ReadOptions, Spec
 from conda_gpuenv.resolve.hashes import check_hashes, hashes_by_name
 from conda_gpuenv.resolve.locked import choose_locked_plan
 from conda_gpuenv.spec.loading import load_recipe, load_spec
@@ -44,11 +46,27 @@ def _cpu_only(machine: Machine) -> Machine:
     return replace(machine, gpus=(), driver=None)
 
 
+def read_spec(request: Request, text: str | None = None) -> Spec:
+    """Read the request's file or recipe. `text` stands in for the file's content."""
+    sources, offline = request.settings.recipe_sources, request.settings.offline
+    if request.recipe:
+        return load_recipe(request.recipe, request.options, recipe_sources=sources, offline=offline)
+    return load_spec(str(request.file), request.options, recipe_sources=sources, offline=offline, text=text)
+
+
 class Planner:
     """One call's file, indexes, resolver and detected machine, each read once."""
 
-    def __init__(self, request: Request, progress: Progress, source: Spec | Lock | None = None) -> None:
-        self.request, self.progress, settings = request, progress, request.settings
+    def __init__(
+        self,
+        request: Request,
+        progress: Progress,
+        source: Spec | Lock | None = None,
+        *,
+        text: str | None = None,
+    ) -> None:
+        """`text` stands in for the content of the request's file."""
+        self.request, self.progress, self.text = request, progress, text
         self.source: Spec | Lock
         # An existing environment's target and versions, where the call names no others.
         self.default_machine: Machine | None = None
@@ -61,16 +79,25 @@ class Planner:
         elif request.lock:
             self.source = read_lock(Path(request.lock))
         else:
-            load, name = (load_recipe if request.recipe else load_spec), str(request.recipe or request.file)
-            self.source = load(
-                name, request.options, recipe_sources=settings.recipe_sources, offline=settings.offline
-            )
+            self.source = read_spec(request, text)
         self.notes: list[Finding] = []  # on the machine and the file that were chosen
         target, known = request.target, self.source.targets
         if target and target not in known:
             message = f'{request.lock or self.spec.file} has no target "{target}".'
             add = f"Add a [targets.{target}] table, or leave --target out."
             raise Refusal.of(Code.INVALID_SPEC, message, choices(target, known) if known else add)
+
+    def reading(self, options: ReadOptions) -> Planner:
+        """A planner of the same file under other flags. If the flags are the same, it shares the solves."""
+        other = copy(self)
+        other.notes = []
+        if options != self.spec.options:
+            other.request = self.request.with_options(options)
+            other.source = read_spec(other.request, self.text)
+            vars(other).pop("resolver", None)
+            if other.source.sources != self.source.sources:
+                vars(other).pop("network", None)
+        return other
 
     @property
     def spec(self) -> Spec:
@@ -94,7 +121,7 @@ class Planner:
         return current_machine()
 
     def obey_pins(self, prefix: Path | None = None) -> None:
-        """Plan within the user's pins for `prefix` or a new environment. Locks and exports ignore them."""
+        """Plan within the user's pins for `prefix` or a new environment."""
         from conda_gpuenv.install.user_pins import read_pins  # it needs conda
 
         self.pins = read_pins(prefix)
@@ -144,7 +171,23 @@ class Planner:
         named = plans[0].target if target else default
         if not self.request.cpu and self._takes_cpu_plan(plans, named):
             self.request = replace(self.request, cpu=True)
-        return choose_locked_plan(plans, self._machine(named))
+        return self._choose(self.source, [plan.target.name for plan in plans], self._machine(named))
+
+    def _choose(self, lock: Lock, targets: list[str], machine: Machine) -> Plan:
+        """The best plan among those of `targets` with the request's extras and groups."""
+        parts, plans, lacking = chosen_parts(lock, self.request.options), [], list[Finding]()
+        for name in targets:
+            try:
+                plans.append(plan_with(lock, name, parts))
+            except Refusal as refusal:
+                if (own := lock.targets[name].target).platform == machine.platform and bool(own.gpus) == bool(
+                    machine.gpus
+                ):
+                    lacking += refusal.findings
+        try:
+            return choose_locked_plan(plans, machine)
+        except Refusal as refusal:
+            raise Refusal(*(lacking or refusal.findings)) from None
 
     def _takes_cpu_plan(self, plans: list[Plan], named: Machine | None) -> bool:
         """Whether to take a lock's CPU plan without --cpu. If so, a note or a warning may be added."""
@@ -202,9 +245,10 @@ class Planner:
         return PlanResult(self.findings(*findings), self.spec, tuple(targets))
 
     def _resolve(self, machine: Machine, keep: Preferences | None, step: str = "Planning") -> Plan:
-        from conda_gpuenv.install.user_pins import require_pins_met  # it needs conda
+        from conda_gpuenv.install.user_pins import require_pins_met, within_pins  # it needs conda
 
         resolver, keep = self.resolver, keep or self.preferences or Preferences()
+        keep = within_pins(keep, self.pins)
         with self.progress.step(step):
             try:
                 return resolver.resolve(machine, replace(keep, pins=tuple(p.limit for p in self.pins)))

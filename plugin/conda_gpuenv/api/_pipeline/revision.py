@@ -1,82 +1,95 @@
-"""An update that also writes the environment's spec and its locks."""
+"""An update that also writes the environment's spec or its locks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.environments import chosen_prefix
-from conda_gpuenv.api._pipeline.installation import FileEdit, InstallResult, Update
-from conda_gpuenv.api._pipeline.own_spec import OwnSpec, Relock, locks_of, open_spec
-from conda_gpuenv.api._pipeline.spec_changes import Edit, require_gone
-from conda_gpuenv.api.values import InstallOptions, Request
-from conda_gpuenv.install.prefixes import recovered, require_updatable
-from conda_gpuenv.install.progress import Progress
-from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.settings import Settings
+from conda_gpuenv.api._pipeline.history import FileEdit
+from conda_gpuenv.api._pipeline.holding import both, letting_go
+from conda_gpuenv.api._pipeline.installation import InstallResult, Update
+from conda_gpuenv.api._pipeline.origins import use_own_target
+from conda_gpuenv.api._pipeline.planner import Planner
+from conda_gpuenv.api._pipeline.relocking import Relock, locks_of
+from conda_gpuenv.api.values import InstallOptions
+from conda_gpuenv.lockfile import Lock
+from conda_gpuenv.lockfile.parts import parts_in, with_parts
+from conda_gpuenv.models.findings import Refusal
+from conda_gpuenv.models.plan import Plan, Preferences
+from conda_gpuenv.models.spec import ReadOptions
+from conda_gpuenv.prefix.origin import ORIGIN_PATH, SPEC_COPY, Origin, origin_text
 
 
-@dataclass(frozen=True, kw_only=True)
-class EditResult(InstallResult):
-    """What was done. Given to `confirm`, or after a dry run, what would be."""
+class Revision(Update):
+    """The locks are planned first, and the environment takes their versions."""
 
-    file: Path  # the spec
-    edits: tuple[Edit, ...]
-    locks: tuple[Path, ...]  # that are written again
-
-
-Confirm = Callable[[EditResult], bool] | None
-
-
-def open_own_spec(
-    prefix: str | Path | None,
-    name: str | None,
-    settings: Settings | None,
-    progress: Progress,
-    verb: str,
-    packages: Sequence[str],
-) -> OwnSpec:
-    request = Request(settings=settings or Settings.load())
-    path = chosen_prefix(request, prefix, name)
-    progress.works_on(path)
-    # Before the spec is read: a change that was cut off may have edited it.
-    with recovered(None if request.settings.dry_run else path, dry_run=False) as earlier:
-        require_updatable(path)
-        own = open_spec(request, path, progress, verb, packages)
-    own.notes.extend(earlier)
-    return own
-
-
-def revise(own: OwnSpec, edits: Sequence[Edit], options: InstallOptions, confirm: Confirm) -> EditResult:
-    """Plan the edited spec and its locks, ask, and change them together with the environment."""
-    revision = _Revision(own, edits, options)
-
-    def with_edits(result: InstallResult) -> EditResult:
-        paths = tuple(lock.path for lock in revision.locks)
-        return EditResult(**vars(result), file=own.path, edits=tuple(edits), locks=paths)
-
-    return with_edits(revision.run(lambda proposal: confirm is None or confirm(with_edits(proposal))))
-
-
-class _Revision(Update):
-    def __init__(self, own: OwnSpec, edits: Sequence[Edit], options: InstallOptions) -> None:
-        super().__init__(own.edited_planner(), own.prefix, options)
-        require_gone(edits, self.planner.spec)
-        self._own, self._is_edited = own, any(edit.action != "keep" for edit in edits)
-        paths = locks_of(own) if self._is_edited else []
-        self.locks = [Relock(path, own.planner.spec, self.planner) for path in paths]
+    def __init__(
+        self,
+        before: Planner,
+        after: Planner,
+        prefix: Path,
+        origin: Origin | None,
+        options: InstallOptions,
+        *,
+        verb: str,
+        spec_edit: FileEdit | None = None,
+        upgrade: Collection[str] = (),
+        rebuild: Collection[str] = (),
+    ) -> None:
+        """`origin` is what the environment goes on remembering. With None it learns the planner's file."""
+        super().__init__(after, prefix, options, verb=verb, rebuild=rebuild)
+        self._origin, self._spec_edit, self._moving = origin, spec_edit, upgrade
+        has_locks = after.request.file and Path(after.request.file) != prefix / SPEC_COPY
+        paths = (
+            locks_of(before.spec, (origin or Origin()).lock) if has_locks and (spec_edit or upgrade) else []
+        )
+        self.locks = [Relock(path, before, after, upgrade) for path in paths]
+        self._locked: dict[Relock, Lock] = {}
 
     def plan(self) -> Plan:
-        plan = super().plan()
-        for lock in self.locks:
-            lock.check()
-        return plan
+        try:
+            self._locked = {lock: lock.plan(pin=False) for lock in self.locks}
+        except Refusal:
+            super().plan()  # if the environment has no plan either, that is the plainer cause
+            raise
+        return super().plan()
+
+    def preferences(self) -> Preferences:
+        held = letting_go(super().preferences(), self._moving)
+        for relock, lock in self._locked.items():
+            with suppress(Refusal):  # the lock is for other machines
+                return both(held, Preferences.from_plan(self._plan_in(lock, relock.path)))
+        return held
+
+    def _plan_in(self, lock: Lock, path: Path) -> Plan:
+        request = self.planner.request
+        parts = with_parts(ReadOptions(), parts_in(request.options))
+        request = replace(request.with_options(parts), file=None, lock=path, target=None)
+        use_own_target(planner := Planner(request, self.progress, lock), self.prefix)
+        return planner.plan_one()
+
+    def propose(self, plan: Plan, *, revised: bool) -> InstallResult:
+        return replace(super().propose(plan, revised=revised), locks=tuple(lock.path for lock in self.locks))
 
     def is_needed(self, proposal: InstallResult) -> bool:
-        return self._is_edited or super().is_needed(proposal)
+        moves_a_lock = any(relock.differs_from(lock) for relock, lock in self._locked.items())
+        return bool(self._spec_edit or proposal.changes or moves_a_lock)
+
+    def skip(self, proposal: InstallResult) -> InstallResult:
+        return replace(super().skip(proposal), locks=())
 
     def file_edits(self) -> Sequence[FileEdit]:
-        return (
-            [*self._own.file_edits(), *(lock.file_edit() for lock in self.locks)] if self._is_edited else []
-        )
+        return [*filter(None, [self._spec_edit]), *(lock.file_edit() for lock in self.locks)]
+
+    def origin_files(self) -> dict[Path, bytes]:
+        files = super().origin_files()
+        if self._origin:
+            origin = (
+                replace(self._origin, options=self.planner.spec.options)
+                if self._origin.file == self.planner.request.file
+                else self._origin
+            )
+            files[self.prefix / ORIGIN_PATH] = origin_text(origin, self.prefix).encode()
+        return files

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from conda_gpuenv.api._pipeline.editing import Confirm, EditResult, carry_out
+from conda_gpuenv.api._pipeline.entry_changes import Edit, adding, parse_packages
 from conda_gpuenv.api._pipeline.origins import use_own_target
-from conda_gpuenv.api._pipeline.revision import Confirm, EditResult, open_own_spec, revise
-from conda_gpuenv.api._pipeline.spec_changes import Edit, adding, parse_packages
+from conda_gpuenv.api._pipeline.own_spec import open_spec
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
@@ -29,7 +30,7 @@ def add(
 ) -> EditResult:
     """Add packages to an environment, by default the active one, or change their versions."""
     wanted = parse_packages(packages, pip=pip)
-    own = open_own_spec(prefix, name, settings, progress, "Add", packages)
+    own = open_spec(prefix, name, settings, progress, "add", packages)
     planner = own.planner
     use_own_target(planner, own.prefix)
     machine = planner.default_machine or planner.here.machine
@@ -38,7 +39,7 @@ def add(
         edits = [edit for entry in wanted for edit in adding(entry, own, placement, pip=pip)]
     del placement  # it holds the channels' listings, which the plan loads again
     try:
-        return revise(own, edits, options, confirm)
+        return carry_out(own, "add", edits, options, confirm)
     except Refusal as refusal:
         chosen = [edit for edit in edits if edit.reason and refusal.findings[0].code is not Code.CANCELLED]
         raise Refusal(*refusal.findings, *map(_placement_note, chosen)) from refusal

@@ -32,5 +32,7 @@ def create(
             require_free(path, force)
         result = Creation(planner, path, options, force=force).run(confirm)
     if path and request.adapt and result.failed_imports:
-        return mend_imports(result, planner, lambda: Update(planner, path, options, upgrade=True).run(None))
+        return mend_imports(
+            result, planner, lambda: Update(planner, path, options, verb=None, upgrade=True).run(None)
+        )
     return result

@@ -1,21 +1,27 @@
 """Hand a plan on, as a file that conda or pip reads or as a folder of packages."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from conda_gpuenv.api._pipeline.by_hand import added_by_hand, can_be_fetched, left_out, with_packages
+from conda_gpuenv.api._pipeline.environments import chosen_prefix, is_same, remembering
+from conda_gpuenv.api._pipeline.holding import held_in
 from conda_gpuenv.api._pipeline.machines import spec_target
-from conda_gpuenv.api._pipeline.origins import planner_for
+from conda_gpuenv.api._pipeline.origins import planner_from_origin, use_own_target
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request, Result
 from conda_gpuenv.export import apptainer, dockerfile, environment_yml, explicit, image, requirements
 from conda_gpuenv.export.lines import LOSSES
 from conda_gpuenv.install.fetch.files import download_to
 from conda_gpuenv.install.progress import SILENT, Progress
-from conda_gpuenv.lockfile import Lock
-from conda_gpuenv.models.findings import Code, Refusal, note
+from conda_gpuenv.lockfile import Lock, is_lock
+from conda_gpuenv.lockfile.parts import chosen_parts
+from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.runtime.secrets import run_time_notes
-from conda_gpuenv.storage import write_atomically
+from conda_gpuenv.spec.problems import choices, quoted
+from conda_gpuenv.storage import require_writable_file, write_users_file
 
 FORMATS = {"environment-yml": environment_yml, "explicit": explicit, "requirements": requirements}
 IMAGES = {"dockerfile": dockerfile, "apptainer": apptainer}
@@ -39,21 +45,25 @@ def export(
     progress: Progress = SILENT,
 ) -> ExportResult:
     """Render the plan in one of FORMATS or IMAGES, and write it to any `output`. Or download a "folder"."""
-    planner, output = planner_for(request, prefix, name, progress), Path(output) if output else None
-    request = planner.request
+    if format not in (known := [*FORMATS, *IMAGES, "folder"]):
+        raise Refusal.of(Code.USAGE, f"{quoted(format)} is not a format.", choices(format, known))
+    environment = (
+        None if request.has_source and not (prefix or name) else chosen_prefix(request, prefix, name)
+    )
+    planner = _planner_of(environment, request, progress) if environment else Planner(request, progress)
+    request, output = planner.request, Path(output) if output else None
     source, is_chosen = planner.source, request.target or request.machine.gpus
     if format == "folder":
         if not isinstance(source, Lock) or output is None:
             hint = "Run `conda gpuenv export --lock FILE --format folder -o FOLDER`."
             raise Refusal.of(Code.USAGE, "A folder is made from a lock, and needs a name.", hint)
-        plans = (planner.plan_one(),) if is_chosen else tuple(source.targets.values())
-        findings = [f for plan in plans for f in download_to(plan, planner.network, progress, output)]
-        return ExportResult(tuple(findings), plans, (output,))
+        return _to_folder(planner, source, output, all_targets=not is_chosen)
     if len(source.targets) == 1 and not is_chosen and not planner.preferences:
         planner.request = replace(request, target=next(iter(source.targets)))
     elif format in IMAGES and source.targets and not is_chosen and not planner.preferences:
         planner.request = replace(request, target=_image_target(planner))
-    plan = planner.plan_one() if request.lock else planner.pin(planner.plan_one())
+    planner.obey_pins(environment)
+    plan = _plan(planner, environment)
     if format in IMAGES:
         steps = image.steps(plan, planner.network)
         text, notes = IMAGES[format].render(plan, steps), steps.findings
@@ -65,11 +75,65 @@ def export(
     if output and format == "explicit" and plan.pip:
         beside = output.with_name(f"{output.stem}-requirements.txt")
         files[beside] = requirements.render(plan, source, planner.network)
-    if taken := [path for path in files if path.exists() and not force]:
-        raise Refusal.of(Code.INVALID_FILE, f"{taken[0]} exists.", "Give another name, or add --force.")
-    for path, content in files.items():
-        write_atomically(path, content)
+    for path in files:
+        _require_replaceable(path, planner, environment, force)
+    if not request.settings.dry_run:
+        for path, content in files.items():
+            write_users_file(path, content)
     return ExportResult(planner.findings(*notes, *plan.findings), (plan,), tuple(files), text)
+
+
+def _planner_of(environment: Path, request: Request, progress: Progress) -> Planner:
+    """An environment gives its spec, its target and its installed versions."""
+    planner = planner_from_origin(request, environment, progress)
+    use_own_target(planner, environment)
+    planner.preferences = held_in(environment)
+    return planner
+
+
+def _plan(planner: Planner, environment: Path | None) -> Plan:
+    """With what the user has installed into the environment by hand, as far as others can get that too."""
+    added = added_by_hand(environment) if environment else []
+    plan = None
+    if environment and (fetchable := list(filter(can_be_fetched, added))):
+        with suppress(Refusal):
+            own = replace(planner.request, lock=None)
+            spec = planner_from_origin(own, environment, planner.progress, needs_spec=True)
+            whole = Planner(spec.request, planner.progress, with_packages(spec.spec, fetchable))
+            whole.default_machine, whole.preferences = planner.default_machine, planner.preferences
+            whole.pins = planner.pins
+            plan = whole.pin(whole.plan_one())
+    plan = plan or (planner.plan_one() if planner.request.lock else planner.pin(planner.plan_one()))
+    planned = {(package.name, package.version) for package in plan.packages}
+    if environment and (lacking := [p for p in added if (p.name, p.version) not in planned]):
+        planner.notes.append(left_out(lacking, environment, "the export"))
+    return plan
+
+
+def _to_folder(planner: Planner, lock: Lock, folder: Path, *, all_targets: bool) -> ExportResult:
+    """Without extras or groups in the request, the folder serves all of them."""
+    plans = tuple(lock.targets.values()) if all_targets else (planner.plan_one(),)
+    parts = chosen_parts(lock, planner.request.options) or list(lock.parts)
+    more = [lock.parts[part].targets.get(plan.target.name) for part in parts for plan in plans]
+    findings: list[Finding] = []
+    for plan in () if planner.request.settings.dry_run else (*plans, *filter(None, more)):
+        findings += download_to(plan, planner.network, planner.progress, folder)
+    return ExportResult(planner.findings(*findings), plans, (folder,))
+
+
+def _require_replaceable(path: Path, planner: Planner, environment: Path | None, force: bool) -> None:
+    if not path.exists():
+        return
+    source = planner.request.lock or planner.spec.file
+    is_source = is_same(path, Path(source)) or (path.is_file() and is_lock(path) and path.stat().st_size)
+    if is_source or remembering([path], also=[environment]):
+        message = (
+            f"{path} is a spec or a lock that environments are made from, so even --force leaves it alone."
+        )
+        raise Refusal.of(Code.INVALID_FILE, message, "Give another name.")
+    if not force:
+        raise Refusal.of(Code.INVALID_FILE, f"{path} exists.", "Give another name, or add --force.")
+    require_writable_file(path)
 
 
 def _image_target(planner: Planner) -> str:

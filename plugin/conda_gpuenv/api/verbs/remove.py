@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.revision import Confirm, EditResult, open_own_spec, revise
-from conda_gpuenv.api._pipeline.spec_changes import parse_packages, removing
+from conda_gpuenv.api._pipeline.editing import Confirm, EditResult, carry_out
+from conda_gpuenv.api._pipeline.entry_changes import parse_packages, removing
+from conda_gpuenv.api._pipeline.own_spec import open_spec
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.models.findings import note
@@ -27,9 +28,9 @@ def remove(
 ) -> EditResult:
     """Remove packages from an environment, by default the active one, with all that only they needed."""
     wanted = parse_packages(packages, pip=False)
-    own = open_own_spec(prefix, name, settings, progress, "Remove", packages)
+    own = open_spec(prefix, name, settings, progress, "remove", packages)
     edits = [edit for entry in wanted for edit in removing(entry, own)]
-    result = revise(own, edits, options, confirm)
+    result = carry_out(own, "remove", edits, options, confirm)
     plan = result.plan
     planned = [*plan.frameworks, *(p.name for p in plan.conda), *(p.name for p in plan.pip)]
     staying = [edit.name for edit in edits if any(same_package(edit.name, other) for other in planned)]

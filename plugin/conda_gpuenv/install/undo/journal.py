@@ -20,6 +20,7 @@ from pathlib import Path
 from conda_gpuenv.install.undo import snapshot
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.pins import OURS, PINNED
+from conda_gpuenv.storage import is_written_in_place
 
 JOURNAL = ".gpuenv-journal"
 KEPT = ".gpuenv-kept"  # the user's versions of files that had to be put back
@@ -74,7 +75,7 @@ class Journal:
         for name in filter(os.path.isabs, names):
             absent |= {f"{folder}{os.sep}" for folder in Path(name).parents if not folder.exists()}
             if not made:
-                snapshot.put(Path(name), self._saved(name))
+                snapshot.put(Path(name), self._saved(name), copy=is_written_in_place(Path(name)))
         self._claims.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as listing:
             json.dump([*names, *absent], listing)

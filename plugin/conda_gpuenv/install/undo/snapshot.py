@@ -65,8 +65,9 @@ def is_same(first: Path, second: Path) -> bool:
         return False
 
 
-def _duplicate(source: str | Path, target: str | Path) -> None:
-    if not os.path.islink(source) and os.path.basename(source) != "history":  # conda appends to its history
+def _duplicate(source: str | Path, target: str | Path, *, copy: bool = False) -> None:
+    # conda appends to its history.
+    if not (copy or os.path.islink(source) or os.path.basename(source) == "history"):
         with suppress(OSError):  # a file system without hard links
             os.link(source, target)
             return
@@ -75,12 +76,12 @@ def _duplicate(source: str | Path, target: str | Path) -> None:
     shutil.copystat(source, target, follow_symlinks=False)
 
 
-def put(source: Path, target: Path) -> None:
+def put(source: Path, target: Path, *, copy: bool = False) -> None:
     """Make one file equal to another, or absent if that one is."""
     if os.path.lexists(source) and not is_folder(source):
         remove(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        _duplicate(source, target)
+        _duplicate(source, target, copy=copy)
     elif not is_folder(target):
         remove(target)
 

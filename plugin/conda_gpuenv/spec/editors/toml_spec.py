@@ -2,64 +2,38 @@
 
 from __future__ import annotations
 
-import codecs
 import re
-from collections import Counter
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from conda_gpuenv.catalog.frameworks import framework_named
+from conda_gpuenv.spec.editors.text import EditableText, not_editable
 from conda_gpuenv.spec.entries import Entry
 from conda_gpuenv.spec.fields import canonical_key
 from conda_gpuenv.spec.merging import COMPONENTS, CONDA, FRAMEWORKS, PIP, PYTHON, Key
-from conda_gpuenv.spec.problems import invalid
 from conda_gpuenv.spec.ranges import ANY
-from conda_gpuenv.text import detect_encoding
-
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf_32_le",  # before UTF-16's, with which it starts
-    codecs.BOM_UTF32_BE: "utf_32_be",
-    codecs.BOM_UTF16_LE: "utf_16_le",
-    codecs.BOM_UTF16_BE: "utf_16_be",
-}
-_LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n)")
 
 
 class SpecEditor:
     """Edits the bytes of a valid spec, in any spelling that the reader accepts."""
 
     def __init__(self, content: bytes, where: object) -> None:
-        marked = (encoding for mark, encoding in _MARKS.items() if content.startswith(mark))
-        self._encoding = next(marked, None) or detect_encoding(content)
-        # Comments in a legacy encoding pass through as they are.
-        self._errors = "surrogateescape" if self._encoding == "utf_8" else "surrogatepass"
+        self._file = EditableText(content, where)
         try:
-            text = content.decode(self._encoding, self._errors)
-            self._start, body, self._end = re.findall(r"\A(\ufeff*)(.*?)(\x1a*)\Z", text, re.S)[0]
-            ends = Counter(end for _, end in _LINE.findall(body))
-            self._newline = ends.most_common(1)[0][0] if ends else "\n"
-            self._is_unended = bool(body) and not body.endswith(("\r", "\n"))
-            self._lines = _LINE.findall(body + self._newline if self._is_unended else body)
-            self._document = tomlkit.parse("".join(f"{line}\n" for line, _ in self._lines))
-        except (TOMLKitError, UnicodeError) as error:
-            cure = "Change it by hand, then run `conda gpuenv update`."
-            raise invalid(where, f"it cannot be edited ({error})", cure) from None
+            self._whole = tomlkit.parse(self._file.text)
+        except TOMLKitError as error:
+            raise not_editable(where, error) from None
+
+    @property
+    def _document(self) -> Any:
+        """The table that holds the spec's keys."""
+        return self._whole
 
     def content(self) -> bytes:
-        """The edited file. Each line that stays has its own line end, and a new one the commonest."""
-        lines = self._document.as_string().removesuffix("\n").split("\n")
-        ends = [self._newline] * len(lines)
-        matcher = SequenceMatcher(None, [line for line, _ in self._lines], lines, autojunk=False)
-        for old, new, count in matcher.get_matching_blocks():
-            ends[new : new + count] = [end for _, end in self._lines[old : old + count]]
-        if self._is_unended:
-            ends[-1] = ""
-        body = "".join(line + end for line, end in zip(lines, ends, strict=True))
-        return f"{self._start}{body}{self._end}".encode(self._encoding, self._errors)
+        return self._file.encoded(self._whole.as_string())
 
     def entries(self) -> list[Entry]:
         """What the file itself asks for, without its recipes."""

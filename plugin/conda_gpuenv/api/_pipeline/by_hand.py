@@ -1,0 +1,45 @@
+"""The packages that the user has installed into an environment with conda or pip, outside its spec."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from conda_gpuenv.install.additions import asked_of_conda
+from conda_gpuenv.models.findings import Code, Finding, warning
+from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.prefix.environment import Environment, InstalledPackage, requirement_name
+from conda_gpuenv.prefix.record import read_record
+from conda_gpuenv.wording import command, listed
+
+
+def added_by_hand(prefix: Path) -> list[InstalledPackage]:
+    """Without those that came only because another of them needs them."""
+    environment, record = Environment(prefix), read_record(prefix)
+    if record is None:
+        return []
+    asked, _ = asked_of_conda(environment, record)
+    wheels = [wheel for name, wheel in environment.wheels.items() if name not in record.pip]
+    needed = {requirement_name(line) for wheel in wheels for line in wheel.requires if "extra ==" not in line}
+    conda = [environment.conda_packages[name] for name in asked if name in environment.conda_packages]
+    return [*conda, *([wheel for wheel in wheels if wheel.name not in needed] or wheels)]
+
+
+def can_be_fetched(package: InstalledPackage) -> bool:
+    """A wheel that came from a folder or a URL is not the one of its name on the index."""
+    return package.manager == "conda" or not package.direct_url
+
+
+def with_packages(spec: Spec, packages: Sequence[InstalledPackage]) -> Spec:
+    conda = [f"{p.name} =={p.version}" for p in packages if p.manager == "conda"]
+    pip = [f"{p.name}=={p.version}" for p in packages if p.manager == "pip"]
+    return replace(spec, conda=(*spec.conda, *conda), pip=(*spec.pip, *pip))
+
+
+def left_out(packages: Sequence[InstalledPackage], prefix: Path, result: str) -> Finding:
+    names = [package.name for package in packages]
+    message = f"What you installed by hand is not in the spec, and so not in {result}: {listed(names)}."
+    return warning(
+        Code.PYTHON_DEPENDENCY, message, f"{command('conda', 'gpuenv', 'add', '-p', prefix, *names)} adds it."
+    )
