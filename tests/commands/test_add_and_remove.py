@@ -126,9 +126,10 @@ def test_an_environment_from_a_recipe_edits_its_own_copy(workspace, monkeypatch)
     assert recipe.read_bytes() == before
 
 
-def test_other_peoples_files_are_not_edited(workspace):
+def test_read_only_files_and_recipes_are_not_edited(workspace):
     file = workspace.spec("dependencies: [{pip: [app]}]\ngpuenv: {frameworks: [paddle]}\n", "environment.yml")
     before = file.read_bytes()
+    file.chmod(0o444)
     workspace.ok("create", "-f", file, "-p", workspace.prefix, *AMPERE)
     refused = run(workspace, "add", "extra")
     assert codes(refused) == ["invalid-file"] and str(workspace.prefix / SPEC_COPY) in said(refused)

@@ -61,7 +61,6 @@ def test_a_projects_file_is_read_again_with_the_same_flags(workspace, monkeypatc
     workspace.ok("create", "-f", "project", "-p", workspace.prefix, *flags, *AMPERE)
     monkeypatch.chdir(workspace.sandbox.home)
     assert update(workspace) == {}
-    assert "under [project]" in said(workspace.run("add", "six", "-p", workspace.prefix))
     file.rename(file.with_name("away"))
     assert update(workspace) == {}
     file.write_text(project + "optional-dependencies.more = []\n")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from conda_gpuenv import api
-from conda_gpuenv.api._pipeline.editing import EditResult
-from conda_gpuenv.api._pipeline.entry_changes import Edit
+from conda_gpuenv.api._pipeline.edits.applying import EditResult
+from conda_gpuenv.api._pipeline.edits.entry_changes import Edit
 from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, console, print_table
 from conda_gpuenv.cli.plan_view import change_fields, show_install, unimportable
@@ -20,6 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def add_editing(parser: argparse.ArgumentParser, packages: str) -> None:
     parser.add_argument("packages", nargs="+", metavar="PACKAGE", help=packages)
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--group", metavar="NAME", help="In this dependency group of the pyproject.toml.")
+    part.add_argument(
+        "--dev", dest="group", action="store_const", const="dev", help="The same as --group dev."
+    )
+    part.add_argument("--extra", "--optional", metavar="NAME", help="In this extra of the pyproject.toml.")
     options.add_changing(parser)
 
 
@@ -34,6 +40,8 @@ def run_editing(args: argparse.Namespace, call: Callable[..., EditResult]) -> Ou
         args.packages,
         args.prefix,
         name=args.name,
+        extra=args.extra,
+        group=args.group,
         settings=settings,
         options=api.InstallOptions(args.installer, check=not args.no_check),
         confirm=partial(_confirm, terminal),

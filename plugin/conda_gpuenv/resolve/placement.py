@@ -14,9 +14,16 @@ from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.candidates.finder import CandidateFinder
 from conda_gpuenv.resolve.conda.solver import CondaIndex
+from conda_gpuenv.resolve.pypi_names import pypi_name
 from conda_gpuenv.spec.entries import Entry
 from conda_gpuenv.spec.merging import CONDA, PIP
 from conda_gpuenv.spec.ranges import specifier
+
+
+def from_pypi(name: str, version: str) -> Entry:
+    """conda's name for a package, such as opencv, becomes the one that it has on PyPI."""
+    renamed = pypi_name(name.lower())
+    return Entry(PIP, renamed, (name if renamed == canonicalize_name(name) else renamed) + specifier(version))
 
 
 class Placement:
@@ -31,18 +38,19 @@ class Placement:
 
     def choose(self, name: str, version: str) -> tuple[Entry, str]:
         """Return the entry for a name and a version range, and the reason for its place."""
-        from_pypi = Entry(PIP, canonicalize_name(name), name + specifier(version))
-        if from_pypi.name in self._installed.pip:
-            return from_pypi, "it is installed from there already"
+        wheel = from_pypi(name, version)
+        if wheel.name in self._installed.pip:
+            return wheel, "it is installed from there already"
         spellings = (name.lower(), canonicalize_name(name), name.lower().replace("-", "_"))
         found = next(filter(self._index.packages, spellings), None)
         if found is None:
-            return from_pypi, "the conda channels do not have it"
+            return wheel, "the conda channels do not have it"
         from_conda = Entry.item(CONDA, found).with_version(version)
         # A program such as ffmpeg has nothing to do with the project of that name on PyPI.
-        is_python = any(package.needs_python for package in self._index.packages(found))
+        is_python = wheel.name != canonicalize_name(found)
+        is_python |= any(package.needs_python for package in self._index.packages(found))
         if is_python and (obstacle := self._obstacle(from_conda.value)):
-            return from_pypi, obstacle
+            return wheel, obstacle
         return from_conda, "the channels have it"
 
     def _obstacle(self, wanted: str) -> str:

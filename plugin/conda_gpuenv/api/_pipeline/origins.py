@@ -11,7 +11,7 @@ from pathlib import Path
 
 from conda_gpuenv import lockfile
 from conda_gpuenv.api._pipeline.environments import is_same
-from conda_gpuenv.api._pipeline.locking import is_permanent
+from conda_gpuenv.api._pipeline.locks.planning import is_permanent
 from conda_gpuenv.api._pipeline.planner import Planner, read_spec
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import Progress

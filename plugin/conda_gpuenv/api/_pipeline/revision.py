@@ -10,9 +10,9 @@ from pathlib import Path
 from conda_gpuenv.api._pipeline.history import FileEdit
 from conda_gpuenv.api._pipeline.holding import both, letting_go
 from conda_gpuenv.api._pipeline.installation import InstallResult, Update
+from conda_gpuenv.api._pipeline.locks.relocking import Relock, locks_of
 from conda_gpuenv.api._pipeline.origins import use_own_target
 from conda_gpuenv.api._pipeline.planner import Planner
-from conda_gpuenv.api._pipeline.relocking import Relock, locks_of
 from conda_gpuenv.api.values import InstallOptions
 from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.lockfile.parts import parts_in, with_parts

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.editing import Confirm, EditResult, carry_out
-from conda_gpuenv.api._pipeline.entry_changes import Edit, adding, parse_packages
+from conda_gpuenv.api._pipeline.edits.applying import Confirm, EditResult, carry_out
+from conda_gpuenv.api._pipeline.edits.entry_changes import Edit, adding, parse_packages
+from conda_gpuenv.api._pipeline.edits.own_spec import one_part, open_spec
 from conda_gpuenv.api._pipeline.origins import use_own_target
-from conda_gpuenv.api._pipeline.own_spec import open_spec
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
@@ -23,6 +23,8 @@ def add(
     *,
     name: str | None = None,
     pip: bool = False,
+    extra: str | None = None,
+    group: str | None = None,
     settings: Settings | None = None,
     options: InstallOptions = DEFAULT_OPTIONS,
     confirm: Confirm = None,
@@ -30,7 +32,7 @@ def add(
 ) -> EditResult:
     """Add packages to an environment, by default the active one, or change their versions."""
     wanted = parse_packages(packages, pip=pip)
-    own = open_spec(prefix, name, settings, progress, "add", packages)
+    own = open_spec(prefix, name, settings, progress, "add", packages, one_part(extra, group))
     planner = own.planner
     use_own_target(planner, own.prefix)
     machine = planner.default_machine or planner.here.machine

@@ -10,10 +10,10 @@ from conda_gpuenv import lockfile
 from conda_gpuenv.api._pipeline.by_hand import added_by_hand, left_out
 from conda_gpuenv.api._pipeline.environments import chosen_prefix
 from conda_gpuenv.api._pipeline.holding import held_in, letting_go, names_to_upgrade
-from conda_gpuenv.api._pipeline.locking import LockPlanner, knowing_refs
+from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, knowing_refs
+from conda_gpuenv.api._pipeline.locks.staleness import has_same_packages, staleness
 from conda_gpuenv.api._pipeline.origins import known_origin, planner_from_origin, use_own_target
 from conda_gpuenv.api._pipeline.planner import Planner, PlanResult
-from conda_gpuenv.api._pipeline.staleness import has_same_packages, staleness
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import Lock

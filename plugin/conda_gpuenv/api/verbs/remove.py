@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.editing import Confirm, EditResult, carry_out
-from conda_gpuenv.api._pipeline.entry_changes import parse_packages, removing
-from conda_gpuenv.api._pipeline.own_spec import open_spec
+from conda_gpuenv.api._pipeline.edits.applying import Confirm, EditResult, carry_out
+from conda_gpuenv.api._pipeline.edits.entry_changes import parse_packages, removing
+from conda_gpuenv.api._pipeline.edits.own_spec import one_part, open_spec
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.models.findings import note
@@ -21,6 +21,8 @@ def remove(
     prefix: str | Path | None = None,
     *,
     name: str | None = None,
+    extra: str | None = None,
+    group: str | None = None,
     settings: Settings | None = None,
     options: InstallOptions = DEFAULT_OPTIONS,
     confirm: Confirm = None,
@@ -28,7 +30,7 @@ def remove(
 ) -> EditResult:
     """Remove packages from an environment, by default the active one, with all that only they needed."""
     wanted = parse_packages(packages, pip=False)
-    own = open_spec(prefix, name, settings, progress, "remove", packages)
+    own = open_spec(prefix, name, settings, progress, "remove", packages, one_part(extra, group))
     edits = [edit for entry in wanted for edit in removing(entry, own)]
     result = carry_out(own, "remove", edits, options, confirm)
     plan = result.plan

@@ -10,18 +10,19 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from conda_gpuenv.catalog.frameworks import framework_named
-from conda_gpuenv.spec.editors.text import EditableText, not_editable
+from conda_gpuenv.spec.editors.base import Editor
+from conda_gpuenv.spec.editors.text import not_editable
 from conda_gpuenv.spec.entries import Entry
 from conda_gpuenv.spec.fields import canonical_key
 from conda_gpuenv.spec.merging import COMPONENTS, CONDA, FRAMEWORKS, PIP, PYTHON, Key
 from conda_gpuenv.spec.ranges import ANY
 
 
-class SpecEditor:
-    """Edits the bytes of a valid spec, in any spelling that the reader accepts."""
+class SpecEditor(Editor):
+    """Takes any spelling that the reader accepts."""
 
     def __init__(self, content: bytes, where: object) -> None:
-        self._file = EditableText(content, where)
+        super().__init__(content, where)
         try:
             self._whole = tomlkit.parse(self._file.text)
         except TOMLKitError as error:
@@ -36,7 +37,6 @@ class SpecEditor:
         return self._file.encoded(self._whole.as_string())
 
     def entries(self) -> list[Entry]:
-        """What the file itself asks for, without its recipes."""
         return [entry for entry, _, _ in self._places()]
 
     def remove(self, entry: Entry) -> None:
@@ -44,22 +44,21 @@ class SpecEditor:
         del parent[place]
 
     def change(self, old: Entry, new: Entry) -> None:
-        """Put `new`, which has the same key, where `old` stands."""
         _, parent, place = next(found for found in self._places() if found[0] == old)
         if new.key != FRAMEWORKS:
-            _assign(parent, place, new.value)
+            assign(parent, place, new.value)
         elif isinstance(parent, list) or parent is self._document:
             if new.source:
                 self._spell_out_frameworks()
                 self.change(old, new)
             else:
-                _assign(parent, place, str(new))
+                assign(parent, place, str(new))
         elif isinstance(table := parent[place], dict):
             for key, value in (("version", new.value), ("source", new.source)):
                 if value:
-                    _assign(table, _spelling(table, key), value)
+                    assign(table, _spelling(table, key), value)
         else:
-            _assign(parent, place, _framework_value(new))
+            assign(parent, place, _framework_value(new))
 
     def add(self, entry: Entry) -> None:
         document = self._document
@@ -146,7 +145,7 @@ def _inline(values: dict[str, str]) -> Any:
     return table
 
 
-def _assign(parent: Any, place: Any, value: Any) -> None:
+def assign(parent: Any, place: Any, value: Any) -> None:
     """Set a value, in single quotes if the old one had them."""
     old = parent[place] if isinstance(parent, list) else parent.get(place)
     was_literal = isinstance(old, tomlkit.items.String) and old.as_string().startswith("'")

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from conda_gpuenv.api._pipeline.own_spec import OwnSpec
+from packaging.utils import canonicalize_name
+
+from conda_gpuenv.api._pipeline.edits.own_spec import OwnSpec
+from conda_gpuenv.api._pipeline.holding import installed_lock
 from conda_gpuenv.catalog.classify import classify
+from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.credentials import URL_IN_REQUIREMENT, conceal
+from conda_gpuenv.indexes.network import local_path
 from conda_gpuenv.models.findings import Code, Refusal, note, redact
 from conda_gpuenv.models.spec import Spec
-from conda_gpuenv.resolve.placement import Placement
+from conda_gpuenv.prefix.environment import Environment
+from conda_gpuenv.resolve.placement import Placement, from_pypi
+from conda_gpuenv.resolve.pypi_names import pypi_name
 from conda_gpuenv.spec.copying import absolute
 from conda_gpuenv.spec.entries import Entry, entries_of, main_framework, parse_package, same_package
 from conda_gpuenv.spec.merging import COMPONENTS, CONDA, FRAMEWORKS, PIP, PYTHON
 from conda_gpuenv.spec.problems import BadValue, choices, quoted
-from conda_gpuenv.spec.ranges import ANY, specifier
-from conda_gpuenv.spec.requirements import path_from, pip_name, project_path
+from conda_gpuenv.spec.ranges import ANY
+from conda_gpuenv.spec.requirements import is_url, parse_pip, path_from, pip_name, project_path
 from conda_gpuenv.wording import command
 
 _PLACES = {CONDA: "conda", PIP: "PyPI", FRAMEWORKS: "frameworks", COMPONENTS: "CUDA", PYTHON: "conda"}
+_IN_A_PART = "If it is in an extra or a group, name that with --extra or --group."
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,9 @@ def adding(wanted: Entry, own: OwnSpec, placement: Placement, *, pip: bool) -> I
     """Put `wanted` into the editor, and yield what that did."""
     editor, wanted = own.editor, _as_written(wanted, own)
     present = _matching(wanted, editor.entries(), own)
-    inherited = [] if present else _matching(wanted, list(entries_of(own.planner.spec)), own)
+    # A project's dependencies, extras and groups each stand alone.
+    stands_alone = present or own.planner.spec.kind == "pyproject"
+    inherited = [] if stands_alone else _matching(wanted, list(entries_of(own.planner.spec)), own)
     # A plain name that the spec has under one of these keys stays there, and only its version changes.
     staying = [PIP, FRAMEWORKS, PYTHON] if pip else [PIP, FRAMEWORKS, PYTHON, CONDA]
     if not wanted.key and not wanted.value and not pip:
@@ -71,10 +82,13 @@ def adding(wanted: Entry, own: OwnSpec, placement: Placement, *, pip: bool) -> I
             if new != old and present:
                 editor.change(old, new)
             elif new != old:
-                editor.add(new)  # the file's own entry overrides its recipe's
+                editor.add(new := editor.native(new))  # the file's own entry overrides its recipe's
             yield Edit("keep" if new == old else "change", new)
         return
-    new, reason = (wanted, "") if wanted.key else _placed(wanted, placement, pip=pip)
+    new, reason = (
+        (wanted, "") if wanted.key else _placed(wanted, placement, pip=pip, lists_conda=editor.lists_conda)
+    )
+    new = editor.native(new)
     # A line such as jax[cuda12] or pytorch::pytorch refines a framework, which stays.
     replaced = [entry for entry in present or inherited if entry.key not in (FRAMEWORKS, PYTHON, COMPONENTS)]
     same = next((entry for entry in present if entry.key == new.key), None)
@@ -93,7 +107,7 @@ def adding(wanted: Entry, own: OwnSpec, placement: Placement, *, pip: bool) -> I
         yield Edit("keep", new, reason)
 
 
-def _placed(wanted: Entry, placement: Placement, *, pip: bool) -> tuple[Entry, str]:
+def _placed(wanted: Entry, placement: Placement, *, pip: bool, lists_conda: bool) -> tuple[Entry, str]:
     """The entry for a name that the spec does not have yet, and the reason if the choice was ours."""
     name, version = wanted.name, wanted.value or ANY
     if name.lower() == "python":
@@ -101,24 +115,29 @@ def _placed(wanted: Entry, placement: Placement, *, pip: bool) -> tuple[Entry, s
     if framework := main_framework(name):
         return Entry(FRAMEWORKS, framework, version, "pypi" if pip else ""), ""
     info = classify(name)
-    if pip or "+" in version or (info and info.family):
-        return replace(wanted, key=PIP, value=name + specifier(version)), ""
-    if name.lower() in components() and version == ANY:
+    if name.lower() in components() and version == ANY and not pip:
         return Entry.item(COMPONENTS, name.lower()), ""
+    if pip or not lists_conda or "+" in version or (info and info.family):
+        return from_pypi(name, version), ""
     return placement.choose(name, version)
 
 
 def removing(wanted: Entry, own: OwnSpec) -> Iterator[Edit]:
     """Take `wanted` out of the editor, and yield what that did."""
     wanted, everything = _as_written(wanted, own), list(entries_of(own.planner.spec))
-    present = _matching(wanted, own.editor.entries(), own)
+    present = _matching(wanted, own.editor.entries(), own) or _by_location(wanted.name, own)
     for entry in present:
         own.editor.remove(entry)
-    found = present or _matching(wanted, everything, own)  # `require_gone` refuses a recipe's
+    found = present or (
+        [] if own.part else _matching(wanted, everything, own)
+    )  # `require_gone` refuses a recipe's
     if not found:
         hint = "A package that another needs goes with that one. Remove one that you installed by hand with "
         hint += f"conda or pip. {choices(wanted.name, [entry.name for entry in everything])}"
-        raise Refusal.of(Code.INVALID_SPEC, f"{own.path} does not list {quoted(wanted.name)}.", hint)
+        if own.planner.spec.kind == "pyproject" and not own.part:
+            hint += f" {_IN_A_PART}"
+        under = f" in the {own.part.kind} {own.part.name}" if own.part else ""
+        raise Refusal.of(Code.INVALID_SPEC, f"{own.path} does not list {quoted(wanted.name)}{under}.", hint)
     yield from (Edit("remove", entry) for entry in found)
 
 
@@ -129,10 +148,20 @@ def require_gone(edits: Sequence[Edit], spec: Spec) -> None:
     for edit in edits:
         if (edit.entry.key, edit.name) not in inherited:
             continue
-        if edit.name in map(pip_name, spec.options.with_packages) or not spec.recipes:
+        if edit.name in map(pip_name, spec.options.with_packages):
             update = command("conda", "gpuenv", "update", "-f", spec.file)
             hint = f"Run {update} on the environment without it."
             raise Refusal.of(Code.INVALID_SPEC, f"{edit.name} was added with --with.", hint)
+        if not spec.recipes:
+            hint = (
+                _IN_A_PART
+                if spec.kind == "pyproject"
+                else "Take it out there, and run `conda gpuenv update`."
+            )
+            message = (
+                f"{edit.name} also comes from another table of {spec.file}, or a file that is read with it."
+            )
+            raise Refusal.of(Code.INVALID_SPEC, message, hint)
         recipes = ", ".join(recipe.name for recipe in spec.recipes)
         message = f"{edit.name} comes from a recipe that {spec.file} extends ({recipes})."
         hint = (
@@ -148,7 +177,34 @@ def _matching(wanted: Entry, entries: list[Entry], own: OwnSpec) -> list[Entry]:
 
     if wanted.key == PIP and project_path(wanted.value):
         return [entry for entry in entries if entry.key == PIP and project(entry) == project(wanted)]
-    return [entry for entry in entries if same_package(entry.name, wanted.name)]
+    others = {pypi_name(wanted.name.lower())}  # such as opencv-python for opencv
+    if framework := main_framework(wanted.name):
+        others |= {wheel.name for wheel in frameworks()[framework].wheels}
+    same = [entry for entry in entries if same_package(entry.name, wanted.name)]
+    return same or [entry for entry in entries if entry.key == PIP and entry.name in others]
+
+
+def _by_location(name: str, own: OwnSpec) -> list[Entry]:
+    """The entries that give only the path or the URL from which the package `name` was installed."""
+    name, lock = canonicalize_name(name), installed_lock(own.prefix)
+    urls = [p.url for plan in (lock.plans() if lock else ()) for p in plan.pip if p.name == name and p.url]
+    if wheel := Environment(own.prefix).wheels.get(name):
+        urls.append(wheel.direct_url.get("url", ""))
+    unnamed = [entry for entry in own.editor.entries() if entry.key == PIP and not parse_pip(entry.value)]
+    return [
+        entry
+        for entry in unnamed
+        if _location(absolute(entry.value, own.path.parent)) in map(_location, urls)
+    ]
+
+
+def _location(line: str) -> str:
+    """Without its extras, its branch and its fragment."""
+    text = re.sub(r"^(-e )?(git\+)?|\[[^/]*\]$|#.*", "", line)
+    if is_url(text):
+        text = re.sub(r"(://[^/]*/[^@]*)@.*", r"\1", redact(text))
+    path = local_path(text) if is_url(text) else Path(text)
+    return os.path.realpath(path) if path and text else text
 
 
 def _as_written(entry: Entry, own: OwnSpec) -> Entry:

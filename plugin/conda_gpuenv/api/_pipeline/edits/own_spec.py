@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,23 +14,26 @@ from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.prefixes import recovered, require_updatable
 from conda_gpuenv.install.progress import Progress
+from conda_gpuenv.lockfile.model import PartName
+from conda_gpuenv.lockfile.parts import part_names, with_parts
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.prefix.origin import SPEC_COPY, Origin, safe_in_a_clone
 from conda_gpuenv.settings import Settings
 from conda_gpuenv.spec.documents import decode
+from conda_gpuenv.spec.editors.base import Editor
+from conda_gpuenv.spec.editors.environment_yml import EnvironmentEditor
+from conda_gpuenv.spec.editors.pyproject_toml import PyprojectEditor
+from conda_gpuenv.spec.editors.requirements_txt import RequirementsEditor
 from conda_gpuenv.spec.editors.toml_spec import SpecEditor
 from conda_gpuenv.spec.problems import quoted
 from conda_gpuenv.storage import is_writable
 from conda_gpuenv.wording import command
 
-# The kinds of file that other tools read too: what each is, and where in it a package stands.
-_NOT_OURS = {
-    "environment": ("an environment.yml", "under `dependencies:` or its `pip:`"),
-    "requirements": ("a requirements file", "as a line of the file"),
-    "pyproject": ("the project's own file", "in `dependencies` under [project]"),
-    "conda-list": ("a list of conda packages", "as a line of the file"),
+_EDITORS: dict[str, Callable[[bytes, Path], Editor]] = {
+    "spec": SpecEditor,
+    "environment": EnvironmentEditor,
+    "requirements": RequirementsEditor,
 }
-_READ_ONLY = ("read-only for you", "under [frameworks] or [dependencies]")
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,19 @@ class OwnSpec:
     planner: Planner  # of the spec as it is
     path: Path
     content: bytes
-    editor: SpecEditor
+    editor: Editor
     notes: list[Finding]
+    part: PartName | None  # the extra or group that is edited
 
     @property
     def is_copy(self) -> bool:
         return self.path == self.prefix / SPEC_COPY
 
-    def edited_planner(self) -> Planner:
+    def edited_planner(self, *, with_part: bool) -> Planner:
+        """`with_part` brings the edited extra or group into the environment, if that lacks it."""
         request = replace(self.planner.request, target=None, cpu=False)
+        if self.part and with_part:
+            request = request.with_options(with_parts(request.options, [self.part]))
         planner = Planner(request, self.planner.progress, text=decode(self.editor.content(), self.path))
         planner.notes += self.notes
         return planner
@@ -70,8 +78,9 @@ def open_spec(
     progress: Progress,
     verb: str,
     packages: Sequence[str],
+    part: PartName | None,
 ) -> OwnSpec:
-    """Open the environment's spec. If it is not ours to edit, refuse, and say how to `verb` the packages."""
+    """Open the environment's spec. If it cannot be edited, refuse, and say how to `verb` the packages."""
     request = Request(settings=settings or Settings.load())
     prefix = chosen_prefix(request, prefix, name)
     progress.works_on(prefix)
@@ -81,15 +90,35 @@ def open_spec(
         planner = planner_from_origin(request, prefix, progress, needs_spec=True)
     origin = origin_with_spec(prefix)
     path, notes = Path(planner.spec.file), list(earlier)
-    if planner.spec.kind != "spec" or not is_writable(path):
-        reason, place = _NOT_OURS.get(planner.spec.kind, _READ_ONLY)
+    kind = planner.spec.kind
+    if part and kind != "pyproject":
+        raise Refusal.of(
+            Code.USAGE, f"{path} has no {part.kind}s: only a pyproject.toml has.", f"Leave out {part}."
+        )
+    if kind not in (*_EDITORS, "pyproject") or not is_writable(path):
+        reason = "a list that conda wrote" if is_writable(path) else "read-only for you"
         switch = ["-f", prefix / SPEC_COPY, *(["--adapt"] if origin.options.adapt else [])]
         update = ("conda", "gpuenv", "update", "-p", prefix)
-        hint = f"Either\n- {verb} {', '.join(map(quoted, packages))} yourself, {place}, and run "
+        hint = f"Either\n- {verb} {', '.join(map(quoted, packages))} there yourself, and run "
         hint += f"{command(*update)}\n- or switch to the environment's own copy with "
         hint += f"{command(*update, *switch)}, and run this command again"
         raise Refusal.of(Code.INVALID_FILE, f"{path} is {reason}, so it is not edited.", hint)
     if origin.file and path == prefix / SPEC_COPY:
         notes.append(note(f"{origin.file} has gone. From now on the environment's spec is its own copy."))
     content = path.read_bytes()
-    return OwnSpec(prefix, origin, planner, path, content, SpecEditor(content, path), notes)
+    if kind == "pyproject":
+        editor: Editor = PyprojectEditor(content, path, **({part.kind: part.name} if part else {}))
+    else:
+        editor = _EDITORS[kind](content, path)
+    return OwnSpec(prefix, origin, planner, path, content, editor, notes, part)
+
+
+def one_part(extra: str | None, group: str | None) -> PartName | None:
+    if extra and group:
+        raise Refusal.of(Code.USAGE, "A package goes into an extra or into a group.", "Give one of them.")
+    name = extra or group
+    if name and not re.fullmatch(r"[a-z0-9]([\w.-]*[a-z0-9])?", name, re.I | re.ASCII):
+        raise Refusal.of(
+            Code.USAGE, f"{quoted(name)} cannot be a name.", "Use ASCII letters, digits and `-`."
+        )
+    return next(iter(part_names(filter(None, [extra]), filter(None, [group]))), None)

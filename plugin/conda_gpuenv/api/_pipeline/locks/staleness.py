@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from conda_gpuenv.api._pipeline.locking import LockPlanner, folder_fingerprints
+from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, folder_fingerprints
 from conda_gpuenv.indexes.download import known_sha256
 from conda_gpuenv.indexes.network import local_path
 from conda_gpuenv.install.user_pins import require_pins_met

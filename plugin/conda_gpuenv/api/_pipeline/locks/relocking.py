@@ -10,9 +10,9 @@ from pathlib import Path
 from conda_gpuenv import lockfile
 from conda_gpuenv.api._pipeline.environments import is_same
 from conda_gpuenv.api._pipeline.history import FileEdit
-from conda_gpuenv.api._pipeline.locking import LockPlanner, knowing_refs
+from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, knowing_refs
+from conda_gpuenv.api._pipeline.locks.staleness import has_same_packages
 from conda_gpuenv.api._pipeline.planner import Planner
-from conda_gpuenv.api._pipeline.staleness import has_same_packages
 from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.models.findings import Code, Refusal, note
 from conda_gpuenv.models.spec import Spec, TargetSpec

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.entry_changes import Edit, require_gone
+from conda_gpuenv.api._pipeline.edits.entry_changes import Edit, require_gone
+from conda_gpuenv.api._pipeline.edits.own_spec import OwnSpec
 from conda_gpuenv.api._pipeline.installation import InstallResult
-from conda_gpuenv.api._pipeline.own_spec import OwnSpec
 from conda_gpuenv.api._pipeline.revision import Revision
 from conda_gpuenv.api.values import InstallOptions
 
@@ -28,8 +28,9 @@ def carry_out(
     own: OwnSpec, verb: str, edits: Sequence[Edit], options: InstallOptions, confirm: Confirm
 ) -> EditResult:
     """Plan the edited spec and its locks, ask, and change them together with the environment."""
-    planner, origin = own.edited_planner(), own.origin
-    require_gone(edits, planner.spec)
+    planner, origin = own.edited_planner(with_part=verb == "add"), own.origin
+    if not own.part:
+        require_gone(edits, planner.spec)
     spec_edit = own.file_edit() if any(edit.action != "keep" for edit in edits) else None
     if spec_edit and own.is_copy:  # which now differs from the file that it stood in for
         origin = replace(origin, file=None, lock=None)

@@ -1,0 +1,1 @@
+"""What `add` and `remove` do to an environment's spec."""
