@@ -184,6 +184,11 @@ def conda_settings() -> Iterator[Any]:
         parameter=PrimitiveParameter(None, element_type=(bool, type(None))),
     )
     yield types.CondaSetting(
+        name="gpuenv_search_seconds",
+        description="How long conda gpuenv searches for one machine's plan before it gives up.",
+        parameter=PrimitiveParameter(300, element_type=int),
+    )
+    yield types.CondaSetting(
         name="gpuenv_recipes",
         description="Folders, git repositories and URLs that hold conda gpuenv recipes.",
         parameter=SequenceParameter(PrimitiveParameter("", element_type=str)),

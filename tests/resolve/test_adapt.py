@@ -140,7 +140,7 @@ def test_a_search_that_fails_says_what_it_freed_and_what_remained(stocked):
     answer = run(stocked, "torch==2.6.0\nnowhere==1.0", "--adapt", *BLACKWELL)
     assert not answer["success"]
     assert "nowhere" in answer["findings"][0]["message"]
-    assert "found no set of changes that works. The pins that it freed: torch" in said(answer)
+    assert "found no set of changes that works. The pins that it loosened: torch" in said(answer)
 
 
 def test_the_default_day_is_that_of_the_files_last_commit(workspace):
@@ -188,10 +188,10 @@ def test_a_failed_import_takes_the_other_package_from_its_own_day_unless_that_is
     assert ("is ready" in printed.out) == (not pin)
 
 
-def test_a_lock_written_with_the_flag_says_so_and_leads_back_to_its_file(stocked):
+def test_a_lock_written_with_the_flag_remembers_it_and_leads_back_to_its_file(stocked):
     file = stocked.spec(OLD_PROJECT, "requirements.txt")
     stocked.ok("lock", "-f", file, "--adapt", *BLACKWELL)
-    assert "was written with --adapt" in said(stocked.run("lock", "-f", file, "--check"))
+    stocked.ok("lock", "-f", file, "--check")
     stocked.ok("create", "--lock", file.with_suffix(".lock"), "-p", stocked.prefix, "-y", *BLACKWELL)
     plan = stocked.ok("update", "-p", stocked.prefix, "--upgrade", "--dry-run")["plans"][0]
     assert names(plan)["torch"] == "2.8.0"

@@ -137,8 +137,8 @@ def test_a_row_of_the_catalog_rules_out_all_its_releases_at_once(workspace):
     workspace.torch("2.0.1", cubins=("120",))
     spec = workspace.spec(TORCH + 'dependencies.pip = ["vllm"]')
     log = workspace.text("plan", "-f", spec, "--gpu", "RTX 5090", "--driver", "580", "-v")[1].err
-    assert "Ruled out: vllm 0.2.0" in log
-    assert "Ruled out: vllm 0.1.7" not in log
+    assert "vllm 0.2.0 has no kernels" in log
+    assert "vllm 0.1.7 has no kernels" not in log
 
 
 def test_the_cuda_major_that_a_wheel_requires_is_tried_first(workspace):

@@ -5,7 +5,6 @@ import re
 import tarfile
 from pathlib import Path
 
-from conda_gpuenv.resolve.search import MAX_ATTEMPTS
 from support.workspace import AMPERE, names
 
 PADDLE = 'frameworks.paddle = "*"\n'
@@ -46,7 +45,7 @@ def test_a_long_explanation_from_conda_ends_in_whole_sentences(workspace):
     for number in range(30):
         workspace.channel.add("app", f"1.{number}", depends=[f"part{number}"])
     _, text = workspace.refusal('dependencies.conda = ["app"]')
-    *tree, last = text.partition("\nLoosen")[0].splitlines()
+    *tree, last = text.partition("\nWho asks")[0].splitlines()
     assert (len(tree) < 16, tree[-1].endswith("."), "__" in text) == (True, True, False)
     assert Path(last.removeprefix("The full explanation is in ")[:-1]).read_text().count("part") >= 30
 
@@ -69,12 +68,17 @@ def test_a_failed_build_is_quoted_as_lines_with_its_log(workspace):
     assert names(workspace.plan('dependencies.pip = ["ext"]'))["ext"] == "0.9"
 
 
-def test_a_search_that_gives_up_says_so(workspace):
+def test_a_search_that_runs_out_of_time_says_so_and_how_to_allow_more(workspace, configure):
     workspace.split_cuda("12.6")
     workspace.channel.add("cudnn", "9.10.2.21")
-    for patch in range(MAX_ATTEMPTS + 1):
-        workspace.channel.add("pytorch", f"2.5.{patch}", build="cuda126_0", depends=["cudnn >=9.3", "absent"])
-    assert f"gave up after {MAX_ATTEMPTS} sets" in workspace.refusal(TORCH)[1]
+    for version, more in (("2.5.0", []), ("2.5.1", ["absent"])):
+        workspace.channel.add("pytorch", version, build="cuda126_0", depends=["cudnn >=9.3", *more])
+    assert workspace.plan(TORCH)["frameworks"]["torch"]["version"] == "2.5.0"
+    configure(CONDA_PLUGINS_GPUENV_SEARCH_SECONDS="0")
+    _, text = workspace.refusal(TORCH)
+    assert "absent" in text
+    assert "gave up after 0 seconds" in text
+    assert "gpuenv_search_seconds" in text
 
 
 def test_a_conflict_with_condas_numpy_does_not_hide_one_among_the_wheels(workspace):

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from conda_gpuenv.models.build import Build
+from conda_gpuenv.models.constraints import Constraint
 from conda_gpuenv.models.findings import Finding, Refusal
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import numbers
@@ -108,6 +109,7 @@ class Plan:
     rejected: tuple[Rejection, ...] = ()
     findings: tuple[Finding, ...] = ()  # warnings and notes
     adapted: tuple[Adaptation, ...] = ()
+    constraints: tuple[Constraint, ...] = ()  # all that the solvers were given; a lock keeps none
 
     @property
     def builds(self) -> list[Build]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from packaging.version import InvalidVersion, Version
 
 from conda_gpuenv.models.findings import Finding, note
-from conda_gpuenv.models.plan import NoSolution, Plan, Preferences, spec_name
+from conda_gpuenv.models.plan import Plan, Preferences, spec_name
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.conda.solver import CondaIndex, CondaSolution
 from conda_gpuenv.resolve.pypi_names import provided_by
+from conda_gpuenv.resolve.wishes import Wish
 
 _ANY_BUILD = ""
-_MAX_SOLVES = 20
 
 
 def preferences_like(plans: Sequence[Plan], own: Plan | None) -> Preferences:
@@ -43,36 +43,14 @@ def preferences_like(plans: Sequence[Plan], own: Plan | None) -> Preferences:
     )
 
 
-def solve_aligned(
-    solve: Callable[[Sequence[str]], CondaSolution],
-    index: CondaIndex,
-    specs: Sequence[str],
-    preferred: Mapping[str, tuple[str, str]],
-) -> CondaSolution:
-    """Call `solve` with as many preferred versions for constraints as fit: Python's, then those of `specs`.
-
-    libsolv can prefer only an exact build, and another platform's builds are not this one's.
-    """
-    solution = solve(())
-    versions = {name: version for name, (version, build) in preferred.items() if build == _ANY_BUILD}
-    wanted = [f"python {series(versions['python'])}.*"] if "python" in versions else []
+def aligned_wishes(
+    solution: CondaSolution, index: CondaIndex, specs: Sequence[str], preferred: Mapping[str, tuple[str, str]]
+) -> Iterator[Wish]:
+    """The other targets' versions, for `specs` first. libsolv can prefer only an exact build."""
     for name in dict.fromkeys(["python", *map(spec_name, specs), *(package.name for package in solution)]):
-        if name in versions and any(package.version == versions[name] for package in index.packages(name)):
-            wanted.append(f"{name} =={versions[name]}")
-    if not wanted:
-        return solution
-    with suppress(NoSolution):
-        return solve(wanted)
-    kept: list[str] = []
-    solves = 0
-    for constraint in wanted:
-        if constraint in (f"{package.name} =={package.version}" for package in solution):
-            kept.append(constraint)
-        elif (solves := solves + 1) <= _MAX_SOLVES:
-            with suppress(NoSolution):
-                solution = solve([*kept, constraint])
-                kept.append(constraint)
-    return solution
+        version, build = preferred.get(name, ("", None))
+        if build == _ANY_BUILD and any(package.version == version for package in index.packages(name)):
+            yield Wish(name, f"{name} =={version}")
 
 
 def differences(plan: Plan, model: Plan) -> Iterator[Finding]:

@@ -1,114 +1,155 @@
-"""One planning problem: what is required, for which machine, and the sources and solvers to use."""
+"""One planning problem: its constraints, its machine, and the sources and solvers to use."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
-
-from packaging.requirements import Requirement
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from conda_gpuenv.catalog.classify import cuda_in
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.packages import packages
+from conda_gpuenv.models.constraints import Constraint, Manager, Origin
 from conda_gpuenv.models.machine import Machine
-from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
-from conda_gpuenv.models.plan import CondaPackage, NoSolution, PipPackage, Preferences, spec_name
+from conda_gpuenv.models.pip_requirements import parse_requirements
+from conda_gpuenv.models.plan import CondaPackage, PipPackage, Preferences, spec_name
 from conda_gpuenv.models.versions import series
-from conda_gpuenv.resolve.alignment import solve_aligned
+from conda_gpuenv.resolve.alignment import aligned_wishes
 from conda_gpuenv.resolve.candidates.finder import CandidateFinder
-from conda_gpuenv.resolve.conda import dates as dated_conda
-from conda_gpuenv.resolve.conda.solver import CondaSolution, conda_form
+from conda_gpuenv.resolve.conda.dates import wishes_for_dependencies, wishes_for_requested
+from conda_gpuenv.resolve.conda.solver import CondaSolution, conda_form, python_in
+from conda_gpuenv.resolve.conflicts import PYTHON, Unsolvable
+from conda_gpuenv.resolve.constraints import Constraints
 from conda_gpuenv.resolve.pypi_names import provided_by
-from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.requirements import Requirements
-from conda_gpuenv.resolve.uv import dates as dated_wheels
+from conda_gpuenv.resolve.uv.dates import solve_as_of
 from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
+from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 
 
 @dataclass(frozen=True)
 class Problem:
-    requirements: Requirements
+    written: Requirements  # the spec as it stands
+    constraints: Constraints
     machine: Machine
     finder: CandidateFinder
     uv: UvSolver
     preferences: Preferences
     pypi_names: Mapping[str, list[str]]  # conda package → the distributions that were found in its files
-    conda_dependencies: CondaSolution = ()  # solved alone, with no framework chosen yet
-    max_conflicts: int | None = None  # sets of builds whose wheels may conflict before the search ends
-    may_compile: bool = True  # a release that has wheels, but none for the plan's Python and platform
+    deadline: float  # by `time.monotonic`
+
+    @cached_property
+    def requirements(self) -> Requirements:
+        return self.constraints.required.with_packages(self.constraints.packages)
+
+    def having(self, **changes: Any) -> Problem:
+        """The problem with some of its constraints replaced."""
+        return replace(self, constraints=replace(self.constraints, **changes))
+
+    def anew(self, required: Requirements, **changes: Any) -> Problem:
+        """The problem with other requirements, and without what was learnt under the present ones."""
+        old = self.constraints
+        limits = tuple(limit for limit in old.limits if limit.origin in (Origin.BUILD, Origin.IMPORT))
+        kept = Constraints(required, required, old.loosened, limits, old.may_warn, may_guess=old.may_guess)
+        return replace(self, constraints=replace(kept, **changes))
+
+    def limits(self, manager: Manager) -> list[str]:
+        """The lines that bind a package only if something asks for it."""
+        given = self.preferences.pins if manager == "conda" else self.requirements.constraints
+        return [*given, *(limit.line for limit in self.constraints.limits if limit.manager == manager)]
+
+    def given(self) -> Iterator[Constraint]:
+        """The constraints that hold whichever builds are chosen."""
+        required, spec = self.requirements, self.requirements.spec
+        origin = Origin.USER if spec.kind == "spec" else Origin.PROJECT
+        if required.python:
+            yield Constraint("conda", conda_form(PYTHON, required.python), origin, spec.place(PYTHON))
+        for line in required.conda:
+            yield Constraint("conda", line, origin, spec.place("dependencies.conda"))
+        for line in (*required.pip, *required.constraints):
+            yield Constraint("pip", line, origin, spec.place("dependencies.pip"))
+        for line in self.preferences.pins:
+            yield Constraint("conda", line, Origin.USER, "your pins, in conda-meta/pinned or pinned_packages")
+        yield from self.constraints.limits
 
     def solve_conda(
-        self, pythons: Iterable[str], specs: Sequence[str] = (), constraints: Sequence[str] = ()
-    ) -> CondaSolution:
-        """Solve `specs` and the conda dependencies, for the newest of the Python series that works.
+        self,
+        pythons: Sequence[str],
+        specs: Sequence[str] = (),
+        limits: Sequence[str] = (),
+        wishes: Sequence[Wish] = (),
+    ) -> tuple[CondaSolution, list[str]]:
+        """Solve `specs` and the conda dependencies on the first Python series that works.
 
-        With an as-of day, take the first of `pythons` that works.
+        Return the solution, and the lines of the `wishes` that it meets. Those count as specs.
         """
-        as_of, kept = self.requirements.as_of, self.preferences.conda
-        if not as_of:
-            return self._solve_conda(pythons, specs, constraints, ())
-        requested = [spec_name(spec) for spec in (*specs, *self.requirements.conda)]
-        failures = []
-        for python in pythons:
-            solve = partial(self._solve_conda, [python], specs, constraints)
-            try:
-                return dated_conda.solve_conda_as_of(solve, self.finder.conda, as_of, requested, kept)
-            except NoSolution as failure:
-                failures.append(failure)
-        raise failures[0]
-
-    def _solve_conda(
-        self, pythons: Iterable[str], specs: Sequence[str], constraints: Sequence[str], caps: Sequence[str]
-    ) -> CondaSolution:
-        wanted = [f"python {'|'.join(f'{python}.*' for python in pythons)}"]
+        index, as_of, preferred = self.finder.conda, self.requirements.as_of, self.preferences.conda
+        specs = ["pip", *specs, *self.requirements.conda]
         if self.requirements.python:
-            wanted.append(conda_form("python", self.requirements.python))
-        wanted += ["pip", *specs, *self.requirements.conda]
-        constraints = [*constraints, *self.preferences.pins, *self.requirements.conda_caps, *self._gpu_builds]
-        index, preferred = self.finder.conda, self.preferences.conda
+            specs.insert(0, conda_form(PYTHON, self.requirements.python))
+        limits = [*limits, *self.limits("conda"), *self._gpu_builds]
+        python, met, caps = pythons[0], list[str](), list[str]()
 
-        def solve(versions: Sequence[str]) -> CondaSolution:
-            return index.solve(wanted, [*constraints, *caps, *versions], self.machine, preferred)
+        def solve(python: str, more: Sequence[str] = (), caps: Sequence[str] = ()) -> CondaSolution:
+            return index.solve(
+                [f"python {python}.*", *specs, *more], [*limits, *caps], self.machine, preferred
+            )
 
-        return solve_aligned(solve, index, wanted, preferred)
+        try:
+            solution, met = solve_wishing(lambda lines: solve(python, lines), wishes)
+        except Unsolvable as failure:
+            if len(pythons) == 1 or not failure.conflict.names(PYTHON):
+                raise
+            # One solve tells whether any of the others works, and is spared trying each in vain.
+            python = series(python_in(solve(".*|".join(pythons[1:]))))
+            for better in pythons[1 : pythons.index(python)]:
+                with suppress(Unsolvable):
+                    python = series(python_in(solve(better)))
+                    break
+            solution, met = solve_wishing(lambda lines: solve(python, lines), wishes)
 
-    def solve_pip(self, request: UvRequest, expected: tuple[PipPackage, ...] = ()) -> UvSolution:
-        """Raises NoSolution. `expected` is what a looser request has just given."""
+        def wishing(more: Iterator[Wish]) -> CondaSolution:
+            found, lines = solve_wishing(lambda lines: solve(python, met, [*caps, *lines]), list(more))
+            caps.extend(lines)
+            return found
+
+        solution = wishing(aligned_wishes(solution, index, specs, preferred))
+        requested = set(map(spec_name, (*specs, *met)))
+        for dated in (wishes_for_requested, wishes_for_dependencies) if as_of else ():
+            solution = wishing(w for w in dated(solution, index, as_of, requested) if w.name not in preferred)
+        return solution, met
+
+    def uv_request(self, requirements: Sequence[str], python: str, limits: Sequence[str]) -> UvRequest:
+        return UvRequest(
+            tuple(requirements),
+            python,
+            constraints=(*limits, *self.limits("pip")),
+            overrides=self.requirements.spec.overrides,
+            hashes=frozenset().union(*self.requirements.hashes.values()),
+            preferences=tuple(self.preferences.pip.items()),
+            git=self.preferences.git,
+            only_binary=tuple(sorted(self.constraints.only_binary)),
+        )
+
+    def solve_pip(self, request: UvRequest, expected: Sequence[PipPackage] = ()) -> UvSolution:
+        """`expected` is what a looser request has just given."""
         as_of = self.requirements.as_of
         if not (as_of and request.requirements):
-            return self.uv.solve(request, self.machine, expected)
+            return self.uv.solve(
+                request, self.machine, {package.name: package.version for package in expected}
+            )
         listed = [each.name for each in parse_requirements(self.requirements.pip)]
-        graph = dated_wheels.DatedGraph(self.finder.network, self.machine, request, as_of, listed)
-        return dated_wheels.solve_pip_as_of(self.uv, graph, request, expected)
+        return solve_as_of(self.uv, self.finder.network, self.machine, request, as_of, listed, expected)
 
     def allows_python(self, python: str) -> bool:
         """Whether the channels have a release in that series which the requirements accept."""
         return any(map(self.requirements.python.contains, self.finder.pythons[python]))
 
-    def pythons_by_day(self, pythons: Iterable[str]) -> list[str]:
-        """The allowed series, best first: the installed one, those with wheels for the pins, the day's."""
-        installed = self.preferences.conda.get("python")
-        allowed = list(filter(self.allows_python, pythons))
-        ordered = dated_conda.pythons_as_of(self.finder.conda, self.requirements.as_of, allowed or [*pythons])
-        return sorted(
-            ordered, key=lambda p: (p != (installed and series(installed[0])), len(self.lacking_wheels(p)))
-        )
-
-    def lacking_wheels(self, python: str) -> list[Requirement]:
-        """The pinned pip dependencies that have no release for a Python series."""
-        pins = applicable(parse_requirements(self.requirements.pip), python, self.machine)
-        pins = [
-            pin for pin in pins if any(clause.operator not in (">", ">=", "!=") for clause in pin.specifier)
-        ]
-
-        def has_wheel(pin: Requirement) -> bool:
-            releases = releases_of(self.finder.network, pin.name)
-            return any(releases[v].installs_on(python, self.machine) for v in pin.specifier.filter(releases))
-
-        with ThreadPoolExecutor(8) as pool:
-            return [pin for pin, found in zip(pins, pool.map(has_wheel, pins), strict=True) if not found]
+    def distributions_in(self, solution: CondaSolution) -> dict[str, CondaPackage]:
+        """The solution's Python packages, by their names on PyPI."""
+        return provided_by(solution, self.pypi_names)
 
     @cached_property
     def _gpu_builds(self) -> list[str]:
@@ -125,11 +166,3 @@ class Problem:
             for name in package.conda_names
             if any(cuda_in(found.build) for found in self.finder.conda.packages(name))
         ]
-
-    def distributions_in(self, solution: CondaSolution) -> dict[str, CondaPackage]:
-        """The solution's Python packages, by their names on PyPI."""
-        return provided_by(solution, self.pypi_names)
-
-
-def python_in(solution: CondaSolution) -> str:
-    return next(package.version for package in solution if package.name == "python")

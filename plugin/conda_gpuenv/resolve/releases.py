@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 
+from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from conda_gpuenv.indexes.index import IndexFile, configured_files
@@ -22,6 +23,9 @@ _VERSION = re.compile(r"-(\d[^-]*?)(?:-.*\.whl|\.tar\.\w+|\.tgz|\.zip)$")
 class Release:
     version: Version
     files: list[IndexFile]
+    requirements: dict[object, list[Requirement]] = field(
+        default_factory=dict
+    )  # as read, by Python and extras
 
     @cached_property
     def day(self) -> date | None:

@@ -29,7 +29,7 @@ from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import InstalledPackage
 from conda_gpuenv.resolve.candidates.candidate import wheel_version
 from conda_gpuenv.resolve.repair_libraries import library_remedies
-from conda_gpuenv.resolve.uv.solver import SourceBuilds, UvRequest, UvSolver
+from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolver
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 
 if TYPE_CHECKING:
@@ -160,8 +160,8 @@ class RepairResolver:
             raise Refusal.of(Code.INSTALL_FAILED, message)
         free = {*(Requirement(text).name for text in requirements), *(package.name for package in remove)}
         stubs = tuple(Stub(name, package.version) for name, package in installed.items() if name not in free)
-        request = UvRequest(tuple(requirements), python, stubs=stubs, source_builds=SourceBuilds.NEVER)
-        return list(self._uv.solve(request, self._machine).packages)
+        request = UvRequest(tuple(requirements), python, stubs=stubs, only_binary=(":all:",))
+        return list(self._uv.solve(request, self._machine, {}).packages)
 
     @cached_property
     def _conda(self) -> CondaIndex:

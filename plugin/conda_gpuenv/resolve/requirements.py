@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from conda_gpuenv.catalog.frameworks import Framework
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
+from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import spec_name
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.resolve.as_of import AsOf
@@ -54,8 +55,6 @@ class Requirements:
     extensions: Mapping[str, SpecifierSet] = field(default_factory=dict)  # such as torchvision
     notes: tuple[Finding, ...] = ()
     packages: tuple[Build, ...] = ()  # the other GPU packages, in the builds that the solvers last chose
-    pip_caps: tuple[str, ...] = ()  # constraints that leave out their releases that do not fit
-    conda_caps: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()  # the spec's, for uv
     hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # these must come as wheels
     on_cpu: frozenset[str] = frozenset()  # the frameworks whose CPU build from conda is wanted
@@ -69,13 +68,18 @@ class Requirements:
         return "pytorch-cuda" in map(spec_name, self.spec.conda)
 
     @property
+    def listed(self) -> set[str]:
+        """The names of the dependencies that go to the solvers."""
+        return {each.name for each in parse_requirements(self.pip)} | set(map(spec_name, self.conda))
+
+    @property
     def needs_nvidia_wheels(self) -> bool:
         return any(build.needs_nvidia_wheels for build in self.packages)
 
-    def with_cap(self, build: Build, allowed: SpecifierSet) -> Requirements:
-        if build.source == "conda":
-            return replace(self, conda_caps=(*self.conda_caps, f"{build.name} {allowed}"))
-        return replace(self, pip_caps=(*self.pip_caps, f"{build.name}{allowed}"))
+    def with_packages(self, builds: Sequence[Build]) -> Requirements:
+        """Add the GPU packages, and the libraries that they are sure to load."""
+        loaded = [name for build in builds if build.kernels or not build.doubt for name in build.loads]
+        return replace(self.with_components(*loaded), packages=tuple(builds))
 
     def with_components(self, *names: str) -> Requirements:
         return self if self.cpu else replace(self, components=(*dict.fromkeys((*self.components, *names)),))

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
-import shlex
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
 
+from conda.base.context import context
+
 from conda_gpuenv.catalog.rules import judge_machine
 from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.models.constraints import Constraint
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
-from conda_gpuenv.models.plan import NoSolution, Plan, Preferences
+from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.resolve.adapt.imports import nearer_day
-from conda_gpuenv.resolve.adapt.search import Adapter, adapted_spec
+from conda_gpuenv.resolve.adapt.pins import adapted_spec
+from conda_gpuenv.resolve.adapt.reasons import adaptations
+from conda_gpuenv.resolve.adapt.remedies import ADAPTING, ready_to_adapt
 from conda_gpuenv.resolve.as_of import AsOf
 from conda_gpuenv.resolve.attempt.package_rules import unmeasured_note
+from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.candidates.finder import CandidateFinder
+from conda_gpuenv.resolve.conflicts import Kind
+from conda_gpuenv.resolve.constraints import Constraints
 from conda_gpuenv.resolve.dependencies import requirements_of
 from conda_gpuenv.resolve.hashes import check_hashes
-from conda_gpuenv.resolve.prebuilt.choices import search_with_prebuilt
+from conda_gpuenv.resolve.loop import is_out_of_time, search
+from conda_gpuenv.resolve.prebuilt.choices import take_prebuilt_packages, with_prebuilt
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.resolve.remedies import AS_WRITTEN
+from conda_gpuenv.resolve.report.causes import main_conflict
 from conda_gpuenv.resolve.report.cpu_twins import unplanned_frameworks
 from conda_gpuenv.resolve.report.plan_warnings import plan_warnings
-from conda_gpuenv.resolve.report.refusals import describe, explain_failure
+from conda_gpuenv.resolve.report.refusals import describe, with_cures
 from conda_gpuenv.resolve.requirements import Requirements
-from conda_gpuenv.resolve.search import with_conda_dependencies
 from conda_gpuenv.resolve.uv.solver import UvSolver
 from conda_gpuenv.spec.history import last_commit_day
+from conda_gpuenv.wording import listed
 
 
 class Resolver:
@@ -39,6 +51,7 @@ class Resolver:
         self.spec, self.network = spec, network
         self.pypi_names: dict[str, list[str]] = {}  # conda package → the distributions found in its files
         self.days: dict[str, date] = {}  # for the packages whose release of the spec's day broke an import
+        self.learnt: list[Constraint] = []  # from builds and imports; each later plan obeys them
         self._ask_vendors = ask_vendors
         self._uv = UvSolver(network, spec.folder)
         self._finders: dict[str, CandidateFinder] = {}  # by platform
@@ -52,16 +65,14 @@ class Resolver:
             raise Refusal(*faults)
         adapt = self.spec.options.adapt
         problem = self._problem(machine, preferences or Preferences(), adapt=adapt)
+        last, plan = _best_plan(problem, adapt=adapt)
         unreachable = problem.finder.vendors.unreachable.values()
-        try:
-            plan = Adapter(problem).run() if adapt else self._as_written(problem)
-        except NoSolution as failure:
-            skipped = self._skipped_vendors(problem.requirements)
-            raise Refusal(*failure.findings, *unreachable, *skipped) from None
+        if plan is None:
+            raise Refusal(*self._causes(last), *unreachable, *self._skipped_vendors(problem.written))
         findings = (
             *plan.findings,
-            *self._notes_on_the_day(plan, problem.requirements.as_of.day),
-            *check_hashes(plan, adapted_spec(problem, plan) if plan.adapted else self.spec),
+            *self._notes_on_the_day(plan, problem.written.as_of.day),
+            *check_hashes(plan, adapted_spec(problem.written, plan) if plan.adapted else self.spec),
             *unplanned_frameworks(plan, self.spec),
             *plan_warnings(plan),
             *unmeasured_note(plan),
@@ -71,7 +82,7 @@ class Resolver:
 
     def adapted_spec(self, plan: Plan) -> Spec:
         """The spec that gives an adapted plan without `--adapt`."""
-        return adapted_spec(self._problem(plan.target, Preferences(), adapt=True), plan)
+        return adapted_spec(self._problem(plan.target, Preferences(), adapt=True).written, plan)
 
     def learn_from_import(self, involved: Sequence[str], error: str, plan: Plan) -> None:
         """Let the next plan take releases of about one date for the packages in a failed import."""
@@ -91,36 +102,51 @@ class Resolver:
         as_of = AsOf(self.spec.as_of or (self._committed if adapt else None), dict(self.days))
         requirements = replace(requirements_of(self.spec, machine, cpu=not machine.gpus), as_of=as_of)
         finder.prefetch(requirements.frameworks.values())
-        return Problem(requirements, machine, finder, self._uv, preferences, self.pypi_names)
+        constraints = Constraints(requirements, requirements, limits=tuple(self.learnt))
+        deadline = time.monotonic() + context.plugins.gpuenv_search_seconds
+        return Problem(
+            requirements, constraints, machine, finder, self._uv, preferences, self.pypi_names, deadline
+        )
 
     @cached_property
     def _committed(self) -> date | None:
         return last_commit_day(Path(self.spec.file))
 
-    def _as_written(self, problem: Problem) -> Plan:
-        adapting = partial(self._what_adapt_would_do, problem)
-        try:
-            problem = with_conda_dependencies(problem)
-        except NoSolution as failure:
-            main, *others = failure.findings
-            raise NoSolution(replace(main, hint=adapting() or main.hint), *others) from None
-        search, plan = search_with_prebuilt(problem)
-        notes = search.problem.requirements.notes
-        if plan is None:
-            raise NoSolution(*explain_failure(search, adapting), *notes)
-        return replace(plan, findings=(*plan.findings, *notes))
+    def _causes(self, last: Attempt) -> Iterator[Finding]:
+        problem, gave_up, conflict = last.problem, is_out_of_time(last.problem), main_conflict(last)
+        if self.spec.options.adapt and conflict.kind is not Kind.CARD:
+            yield from conflict.findings
+            names = [*dict.fromkeys(pin.name for pin in problem.constraints.loosened if pin.asked)] or [
+                "none"
+            ]
+            message = (
+                f"--adapt found no set of changes that works. The pins that it loosened: {listed(names)}."
+            )
+            yield warning(Code.UNSATISFIABLE, message, "The error above is what then remained.")
+        else:
+            yield from with_cures(last, conflict, partial(self._what_adapt_would_do, problem))
+            yield from problem.requirements.notes
+        if gave_up:
+            seconds = context.plugins.gpuenv_search_seconds
+            message = f"The search gave up after {seconds} seconds, so another choice may still work."
+            yield warning(
+                Code.UNSATISFIABLE,
+                message,
+                "Narrow the versions, or raise plugins.gpuenv_search_seconds in .condarc.",
+            )
 
-    def _what_adapt_would_do(self, problem: Problem) -> str:
+    def _what_adapt_would_do(self, failed: Problem) -> str:
         """A hint that lists the whole set of changes, or nothing if there is no such set."""
-        try:
-            plan = Adapter(self._problem(problem.machine, problem.preferences, adapt=True)).run()
-        except Refusal:
-            return ""
-        changes = [f"- {adaptation}. {adaptation.reason}" for adaptation in plan.adapted]
-        example = shlex.join(["conda", "gpuenv", "create", "-f", self.spec.file, "--adapt"])
-        example = f", as in `{example}`" if Path(self.spec.file).is_file() else ""
-        lead = f"These changes together give {describe(plan)}:"
-        return "\n".join([lead, *changes, f"Add --adapt to make them{example}."]) if changes else ""
+        problem = replace(
+            self._problem(failed.machine, failed.preferences, adapt=True), deadline=failed.deadline
+        )
+        with suppress(Refusal):
+            plan = None if is_out_of_time(problem) else _best_plan(problem, adapt=True)[1]
+            if plan and plan.adapted:
+                changes = [f"- {adaptation}. {adaptation.reason}" for adaptation in plan.adapted]
+                lead = f"These changes together give {describe(plan)}:"
+                return "\n".join([lead, *changes, "To make them, run the command again with `--adapt`."])
+        return ""
 
     def _notes_on_the_day(self, plan: Plan, day: date | None) -> Iterator[Finding]:
         if day and not self.spec.as_of:
@@ -140,3 +166,15 @@ class Resolver:
             return []
         message = f"The vendor indexes of {' and '.join(titles)} were not consulted, and hold further builds."
         return [note(message, f"{self.spec.vendor_switch(True)}, or name a mirror.")]
+
+
+def _best_plan(problem: Problem, *, adapt: bool) -> tuple[Attempt, Plan | None]:
+    """The search's last attempt, and its plan if it has one."""
+    last = (
+        search(ready_to_adapt(problem), ADAPTING)
+        if adapt
+        else search(problem, (*AS_WRITTEN, take_prebuilt_packages))
+    )
+    last = with_prebuilt(last) if isinstance(last.outcome, Plan) else last
+    plan = last.outcome
+    return last, replace(plan, adapted=adaptations(plan, last)) if isinstance(plan, Plan) else None

@@ -1,17 +1,20 @@
-"""Pins that no source can meet, whatever else is chosen, and the version that a freed pin stays near."""
+"""Pins that no source can meet, whatever else is chosen, and the version that a loosened pin stays near."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
+from conda.models.version import VersionOrder
 from packaging.version import Version
 
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
+from conda_gpuenv.models.plan import spec_name
+from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.adapt.pins import ANY_VERSION, Change, Pin, Role
 from conda_gpuenv.resolve.conda.dates import days_by_version
-from conda_gpuenv.resolve.conda.solver import conda_form
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.pypi_names import conda_name
 from conda_gpuenv.resolve.releases import releases_of
@@ -37,8 +40,7 @@ def _on_pypi(pin: Pin, problem: Problem) -> bool:
 
 
 def _in_channels(pin: Pin, problem: Problem) -> bool:
-    name = pin.name if pin.key == "conda" else conda_name(pin.name)
-    return bool(problem.finder.conda.packages_matching(conda_form(name, pin.versions)))
+    return bool(problem.finder.conda.packages_matching(pin.conda_line))
 
 
 def _for_conda(pin: Pin, problem: Problem) -> Change | None:
@@ -46,7 +48,7 @@ def _for_conda(pin: Pin, problem: Problem) -> Change | None:
     if "://" in pin.line or conda.packages_matching(pin.line):
         return None
     others = conda.packages(pin.name)
-    if _in_channels(pin, problem) and pin.versions:
+    if _in_channels(pin, problem) and pin.asked:
         return Change(reason="The channels lack that build.")
     # PyPI's project of the same name as a C library, such as zlib or mkl, is something else.
     is_python = any(package.needs_python for package in others)
@@ -89,6 +91,8 @@ def other_source(pin: Pin, problem: Problem) -> Change | None:
 def meant_version(pin: Pin, problem: Problem) -> Version | None:
     """The version that the pin would have given, or else the one that it names."""
     released: dict[Version, date | None] = {}
+    if pin.role is Role.PYTHON:
+        return max((Version(series(clause.version)) for clause in pin.versions), default=None)
     if pin.key == "conda":
         released = days_by_version(problem.finder.conda, pin.name)
     if pin.key != "conda" or pin.role is Role.FRAMEWORK:
@@ -97,5 +101,18 @@ def meant_version(pin: Pin, problem: Problem) -> Version | None:
     if not pin.versions:
         return None
     if admitted := {version: released[version] for version in pin.versions.filter(released)}:
-        return problem.requirements.as_of.version_for(pin.name, admitted)
+        return problem.written.as_of.version_for(pin.name, admitted)
     return max(Version(clause.version.removesuffix(".*")) for clause in pin.versions)
+
+
+def meant_conda_version(pin: Pin, problem: Problem) -> dict[str, str]:
+    """Likewise, under its name in conda, whose versions such as 1.1.1w and 9b PEP 440 cannot hold."""
+    index, name = problem.finder.conda, spec_name(pin.conda_line)
+    days, day = index.release_days(name), problem.written.as_of.day_for(name)
+    admitted = sorted(
+        {package.version for package in index.packages_matching(pin.conda_line)}, key=VersionOrder
+    )
+    by_then = [version for version in admitted if (days[version] or date.min) <= day]
+    named = re.findall(r"\d\w*(?:\.\w+)*", pin.conda_line.removeprefix(name))
+    meant = by_then[-1:] or admitted[:1] or named[-1:]
+    return {name: meant[0]} if meant else {}

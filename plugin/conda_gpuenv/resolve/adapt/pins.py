@@ -18,6 +18,7 @@ from conda_gpuenv.catalog.classify import classify, package_info, split_version
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import CudaSpec, FrameworkSpec, Spec
+from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.conda.solver import conda_form
 from conda_gpuenv.resolve.pypi_names import conda_name, provided_by, pypi_name
 from conda_gpuenv.resolve.requirements import Requirements, as_written
@@ -55,6 +56,13 @@ class Pin:
     def distribution(self) -> str:
         """Its name on PyPI."""
         return pypi_name(self.name) if self.key == "conda" else self.name
+
+    @property
+    def conda_line(self) -> str:
+        """Its versions as a match spec, with no channel and no build."""
+        if self.key == "conda":
+            return f"{self.name} {parse_conda(self.line).version}".rstrip()
+        return conda_form(conda_name(self.name), self.versions)
 
     def version_in(self, plan: Plan) -> str | None:
         if self.role is Role.FRAMEWORK and self.framework in plan.frameworks:
@@ -154,6 +162,7 @@ def changed(requirements: Requirements, changes: Mapping[Pin, Change]) -> Spec:
                 frameworks[pin.framework] = FrameworkSpec(version)
             elif not change.drop and (version or pin.key in ("conda", "pip")):
                 key, line = _line(pin, version, change.move)
+                line = pin.conda_line if key == "conda" and change.version is None else line
                 lines[key].insert(position, line)
     return replace(
         spec,
@@ -172,7 +181,20 @@ def _line(pin: Pin, version: str, move: bool) -> tuple[Key, str]:
         return "pip", pin.distribution + version
     if pin.key == "conda" or (pin.key == "pip" and move and pin.role is not Role.EXTENSION):
         name = pin.name if pin.key == "conda" else conda_name(pin.name)
-        return "conda", conda_form(name, SpecifierSet(version))
+        return "conda", f"{name} {version}".rstrip()
     requirement = Requirement(pin.name if _WHEEL.search(unquote(pin.line)) else pin.line)
     requirement.specifier = SpecifierSet(version)
     return pin.key, str(requirement)
+
+
+def adapted_spec(requirements: Requirements, plan: Plan) -> Spec:
+    """The spec with each pin that the plan does not keep set to what the plan has."""
+    changes: dict[Pin, Change] = {}
+    in_conda, names = {package.name for package in plan.conda}, {each.name for each in plan.adapted}
+    for pin in pins_of(requirements):
+        if pin.name in names:
+            version = (pin.version_in(plan) or "").partition("+")[0]
+            exact = f"=={series(version)}.*" if pin.key in ("python", "cuda") else f"=={version}"
+            is_moved = (pin.key == "conda") != (pin.name in in_conda) and pin.role is not Role.FRAMEWORK
+            changes[pin] = Change(exact if version else "", is_moved, not version or pin.role is Role.CUDA)
+    return replace(changed(requirements, changes), as_of=requirements.as_of.day)

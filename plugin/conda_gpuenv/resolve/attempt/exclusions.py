@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from conda_gpuenv.catalog.package_builds import package_rows, with_documents
 from conda_gpuenv.models.build import Build
+from conda_gpuenv.models.constraints import Constraint, Manager, Origin
 from conda_gpuenv.models.findings import Finding
 from conda_gpuenv.models.machine import Capability, Machine
 from conda_gpuenv.models.pip_requirements import parse_requirements
@@ -24,6 +25,15 @@ class Exclusion:
     build: Build
     findings: tuple[Finding, ...]
     allowed: SpecifierSet | None  # the releases that remain; None if the catalog knows that none fits
+
+    @property
+    def limit(self) -> Constraint | None:
+        build, is_scanned = self.build, bool(self.build.identities) and self.build.evidence == "measured"
+        if self.allowed is None:
+            return None
+        origin, asker = (Origin.SCAN, "a scan") if is_scanned else (Origin.CATALOG, "conda-gpuenv's catalog")
+        manager: Manager = "conda" if build.source == "conda" else "pip"
+        return Constraint(manager, f"{build.name} {self.allowed}", origin, f"{asker}, for {build}")
 
 
 def choose_exclusion(

@@ -16,7 +16,6 @@ from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
-from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
 from conda_gpuenv.resolve.attempt.exclusions import last_measured_before
 from conda_gpuenv.resolve.cuda.build_set import BuildSet
@@ -53,7 +52,7 @@ def narrow(build_set: BuildSet, packages: Sequence[Build], problem: Problem) -> 
 def deciding_builds(packages: Sequence[PlannedPackage], problem: Problem) -> tuple[Build, ...]:
     """The builds that the plan must suit, those that the user listed first."""
     builds = known_builds_of(packages, problem.machine.platform)
-    listed = listed_names(problem)
+    listed = problem.requirements.listed
     deciding = [build for package, build in builds.items() if _decides(package, packages, listed, problem)]
     return tuple(sorted(deciding, key=lambda build: (build.name not in listed, build.name)))
 
@@ -81,7 +80,7 @@ def predecessors(packages: Sequence[PlannedPackage], problem: Problem) -> tuple[
 def judge_packages(plan: Plan, problem: Problem) -> Iterator[Finding]:
     """The findings on all GPU packages of a plan. Only one that decides, or a companion, gives an error."""
     packages: list[PlannedPackage] = [*plan.conda, *plan.pip]
-    listed = listed_names(problem)
+    listed = problem.requirements.listed
     for package, build in known_builds_of(packages, plan.target.platform).items():
         findings = _judge(build, problem, plan.cuda, plan.cudnn, plan.frameworks.values())
         if package_named(package.name) or _decides(package, packages, listed, problem):
@@ -116,12 +115,6 @@ def _judge(
         return [f for f in findings if f.code is Code.BROKEN_BUILD or missing or build.framework_versions]
     # conda was already told to take a GPU build wherever it has one. `plan_warnings` warns of the others.
     return [f for f in findings if not (f.code is Code.CPU_BUILD and build.source == "conda")]
-
-
-def listed_names(problem: Problem) -> set[str]:
-    requirements = problem.requirements
-    pip = {each.name for each in parse_requirements(requirements.pip)}
-    return pip | set(map(spec_name, requirements.conda))
 
 
 def _decides(

@@ -32,12 +32,13 @@ class CandidateFilter:
     """Judges a candidate only when the search reaches it, since that may take a request for its metadata."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+        self._problem, self.requirements = problem, problem.requirements
         self._pip_dependencies = parse_requirements(problem.requirements.pip)
         self._judged: dict[Candidate, Candidate] = {}  # as listed → with what its metadata adds
         self._combined: dict[tuple[Candidate, ...], BuildSet] = {}
         self._released: dict[str, dict[Version, date | None]] = {}
         self.rejected: dict[Candidate, list[Finding]] = {}  # cannot work even alone
+        self.limited: dict[Finding, str] = {}  # the listed package that such a finding is about
 
     def ranked(self, requirement: FrameworkRequirement) -> list[Candidate]:
         """Every candidate that the requirement admits, best first."""
@@ -70,7 +71,7 @@ class CandidateFilter:
         return sorted(found, key=preference, reverse=True)
 
     def _by_day(self, framework: Framework, found: Sequence[Candidate]) -> list[Version]:
-        """The version of the day or of the freed pin, then the others from the nearest on."""
+        """The version of the day or of the loosened pin, then the others from the nearest on."""
         finder, as_of = self._problem.finder, self._problem.requirements.as_of
         if framework.name not in self._released:
             self._released[framework.name] = days_by_version(finder.conda, framework.conda.name) | {
@@ -85,20 +86,28 @@ class CandidateFilter:
         wanted = as_of.version_for(framework.name, released if is_dated else dict.fromkeys(versions))
         return nearest_first(versions, wanted)
 
-    def usable(self, requirement: FrameworkRequirement, newest: Version | None = None) -> Iterator[Candidate]:
-        """The candidates that could work alone: the best, those with a warning, those above `newest`."""
-        with_warning, too_new = [], []
+    def usable(
+        self, requirement: FrameworkRequirement, selected: Version | None = None
+    ) -> Iterator[Candidate]:
+        """The candidates that could work alone: the best, those with a warning, those that uv passed over."""
+        with_warning, passed_over = [], []
         for listed in self.ranked(requirement):
-            candidate = self.judged(listed)
-            if candidate in self.rejected:
+            if selected and self.is_passed_over(listed, selected):
+                passed_over.append(listed)
+            elif (candidate := self.judged(listed)) in self.rejected:
                 continue
-            if newest and candidate.version > newest:
-                too_new.append(candidate)
             elif self.combine((candidate,)).findings:
                 with_warning.append(candidate)
             else:
                 yield candidate
-        yield from with_warning + sorted(too_new, key=lambda each: bool(self.combine((each,)).findings))
+        yield from with_warning
+        left = [candidate for candidate in map(self.judged, passed_over) if candidate not in self.rejected]
+        yield from sorted(left, key=lambda candidate: bool(self.combine((candidate,)).findings))
+
+    def is_passed_over(self, candidate: Candidate, selected: Version) -> bool:
+        """uv selects the newest version that the pip dependencies accept, or with a day the nearest."""
+        is_dated = bool(self._problem.requirements.as_of)
+        return candidate.version != selected if is_dated else candidate.version > selected
 
     def may_work(self, listed: Candidate) -> bool:
         """Whether nothing known so far rules the candidate out. Unlike `usable`, this asks no server."""
@@ -159,4 +168,5 @@ class CandidateFilter:
                         f"It does not declare that, so conda-gpuenv's catalog sets the limit {limit}."
                     )
                     faults.append(Finding(Code.UNSATISFIABLE, message))
+                    self.limited[faults[-1]] = asked.name
         return faults

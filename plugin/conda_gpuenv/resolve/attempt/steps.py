@@ -1,205 +1,306 @@
-"""Turn one set of builds into a whole plan: try each CUDA provider and each Python in the two solvers."""
+"""One attempt: take the best of each choice that the constraints leave, and stop at the first conflict."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
+from typing import Any, NoReturn
 
-from conda_gpuenv.catalog.libraries import components
-from conda_gpuenv.catalog.supplies import CONDA_CUDNN
-from conda_gpuenv.indexes.index import IndexFile, file_size
-from conda_gpuenv.models.build import CUDNN, Build
-from conda_gpuenv.models.findings import Code
-from conda_gpuenv.models.pip_requirements import parse_requirements
-from conda_gpuenv.models.plan import NoSolution, PipPackage, Plan
-from conda_gpuenv.models.spec import Spec
-from conda_gpuenv.models.versions import major, numbers, series
-from conda_gpuenv.resolve.attempt.discovery import cuda_majors_among
+from conda_gpuenv.models.build import Build
+from conda_gpuenv.models.constraints import Constraint, Manager, Origin
+from conda_gpuenv.models.findings import Code, Finding, Severity, errors
+from conda_gpuenv.models.plan import NoSolution, PipPackage, Plan, Rejection
+from conda_gpuenv.models.versions import series
+from conda_gpuenv.resolve.attempt.assembly import assemble, forbidden_copies
+from conda_gpuenv.resolve.attempt.builds import Builds
+from conda_gpuenv.resolve.attempt.discovery import (
+    cuda_majors_among,
+    with_conda_packages,
+    with_pip_libraries,
+    with_pip_packages,
+)
+from conda_gpuenv.resolve.attempt.exclusions import Exclusion, choose_exclusion, no_release_serves
 from conda_gpuenv.resolve.attempt.framework_packages import (
     catalog_limits,
     conda_limits,
     conda_specs,
     framework_wheels,
 )
-from conda_gpuenv.resolve.attempt.pinned import forbidden_copies, history, pins
-from conda_gpuenv.resolve.attempt.selection import Selection
-from conda_gpuenv.resolve.attempt.wheels_on_conda import PipConflict, Solution, WheelsOnConda
+from conda_gpuenv.resolve.attempt.package_rules import deciding_builds, judge_packages, predecessors
+from conda_gpuenv.resolve.attempt.pythons import pins_without_wheels, ranked_pythons
+from conda_gpuenv.resolve.attempt.selection import pythons_in, select, still_stands
+from conda_gpuenv.resolve.attempt.wheels_on_conda import WheelsOnConda, bounds_as_wishes, declared_in
+from conda_gpuenv.resolve.conda.solver import python_in
+from conda_gpuenv.resolve.conflicts import Conflict, Kind, Unsolvable
+from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.cuda.build_set import BuildSet
-from conda_gpuenv.resolve.cuda.cudnn import offered_cudnn
 from conda_gpuenv.resolve.cuda.providers import CudaProvider, CudaProviders
-from conda_gpuenv.resolve.explanations import distance, with_askers
-from conda_gpuenv.resolve.problem import Problem, python_in
-from conda_gpuenv.resolve.uv.solver import SourceBuilds, UvRequest
+from conda_gpuenv.resolve.gpu_packages import PlannedPackage
+from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.resolve.requirements import Requirements
+from conda_gpuenv.resolve.uv.solver import UvRequest
 
 log = logging.getLogger(__name__)
 
-
-def solve(problem: Problem, build_set: BuildSet, selection: Selection) -> Plan:
-    """Raises the NoSolution of the attempt that got furthest. Compiling from source is the last resort."""
-    failures: list[NoSolution] = []
-    for source_builds in dict.fromkeys([selection.source_builds, SourceBuilds.ALLOW]):
-        selection = replace(selection, source_builds=source_builds)
-        for provider in CudaProviders(build_set, problem, cuda_majors_among(selection.packages)):
-            if isinstance(provider, NoSolution):
-                failures.append(provider)
-                continue
-            if problem.requirements.needs_nvidia_wheels and provider.cuda_major and not provider.from_wheels:
-                names = " and ".join(str(b) for b in problem.requirements.packages if b.needs_nvidia_wheels)
-                cause = "looks for NVIDIA's wheels, and conda's libraries cannot stand in for them"
-                hint = "Take the frameworks from PyPI."
-                failures.append(NoSolution.of(Code.LIBRARY_MISSING, f"{names} {cause}.", hint))
-                continue
-            try:
-                solution = _solve_with(problem, build_set, provider, selection)
-                return _plan(problem, build_set, provider, solution)
-            except NoSolution as failure:
-                failures.append(failure)
-        if not (problem.may_compile and any(isinstance(failure, PipConflict) for failure in failures)):
-            break
-
-    def remoteness(failure: NoSolution) -> tuple[object, ...]:
-        lacks_packages = failure.findings[0].code is Code.LIBRARY_MISSING
-        return not isinstance(failure, PipConflict), lacks_packages, distance(failure.findings)
-
-    raise min(failures, key=remoteness)
+_ABOUT_THE_CARD = (Code.GPU_UNSUPPORTED, Code.DRIVER_TOO_OLD, Code.PTX_ONLY)
 
 
-def _solve_with(
-    problem: Problem, build_set: BuildSet, provider: CudaProvider, selection: Selection
-) -> Solution:
-    """Solve for the newest Python that works."""
-    candidates = build_set.candidates
-    specs = [*(spec for candidate in candidates for spec in conda_specs(candidate, problem)), *provider.conda]
-    limits = [limit for candidate in candidates for limit in conda_limits(candidate)]
-    constraints = [*provider.conda_constraints, *forbidden_copies(candidates), *limits]
-    pythons, failures = list(build_set.pythons), []
-    if problem.requirements.as_of:
-        pythons = sorted(problem.pythons_by_day(pythons), key=lambda python: python != selection.python)
-    while pythons:
+class Attempt:
+    """Its `outcome` is a plan or a conflict. The rest says how far it got, and what it left untried."""
+
+    def __init__(self, problem: Problem, earlier: Sequence[Attempt] = ()) -> None:
+        self.problem, self.earlier = problem, earlier
+        self.builds: Builds | None = None
+        self.build_set: BuildSet | None = None  # once it has gone to the solvers
+        self.pythons: list[str] = []  # the one that was tried, then the others
+        self.other_providers: Iterator[object] = iter(())
+        self.exclusion: Exclusion | None = None
+        self.lesson: Problem | None = None  # the next problem, where the conflict itself shows the cure
+        self._asked = list(problem.given())
+        self.outcome: Plan | Conflict
         try:
-            python = series(python_in(problem.solve_conda(pythons, specs, constraints)))
+            self.outcome = self._plan()
         except NoSolution as failure:
-            askers = [
-                (problem.requirements.spec.place("dependencies.conda"), problem.requirements.conda),
-                ("your pins, in conda-meta/pinned or pinned_packages", problem.preferences.pins),
-                (f"conda-gpuenv, for {build_set}", [s for s in (*specs, *constraints) if "^(" not in s]),
-            ]
-            failures.append(NoSolution(with_askers(failure.findings[0], askers)))
-            break
-        pythons.remove(python)
-        log.info("Trying %s on Python %s", build_set, python)
+            found = (
+                failure.conflict
+                if isinstance(failure, Unsolvable)
+                else Conflict(Kind.FILES, failure.findings)
+            )
+            asked = (each for each in dict.fromkeys(self._asked) if each.name in found.packages)
+            self.outcome = replace(found, asked=tuple(asked))
+
+    def _plan(self) -> Plan:
+        self._solve_conda_alone()
+        builds, build_set = self._choose_builds()
+        if self._select_versions(builds, build_set):
+            builds, build_set = self._choose_builds()
+        self.build_set = build_set
+        provider = self._choose_provider(build_set)
+        plan = self._solve(build_set, provider)
+        warnings = self._judge(plan)
+        excluded = [each.exclusion for each in self.since_loosening() if each.exclusion]
+        rejected = (
+            *(Rejection(each.build, each.findings[0]) for each in excluded),
+            *builds.rejections(build_set),
+        )
+        findings = (*plan.findings, *warnings, *self.problem.requirements.notes)
+        return replace(
+            plan, rejected=rejected, findings=findings, constraints=tuple(dict.fromkeys(self._asked))
+        )
+
+    def since_loosening(self) -> list[Attempt]:
+        """This attempt and the earlier ones that were under the same pins."""
+        loosened = self.problem.constraints.loosened
+        return [each for each in (*self.earlier, self) if each.problem.constraints.loosened == loosened]
+
+    def _solve_conda_alone(self) -> None:
+        """Solved alone, the conda dependencies fail early, or show the frameworks that they need."""
+        problem = self.problem
+        if problem.constraints.conda_alone is None and problem.requirements.conda:
+            pythons = ranked_pythons(problem, problem.finder.pythons) or [*problem.finder.pythons, "3"]
+            solution, _ = problem.solve_conda(pythons)
+            required = with_conda_packages(problem.constraints.required, solution)
+            failed = frozenset(pythons[: pythons.index(series(python_in(solution)))])
+            self.problem = problem.having(conda_alone=solution, required=required, struck_pythons=failed)
+
+    def _choose_builds(self) -> tuple[Builds, BuildSet]:
+        problem, last = self.problem, self if self.builds else next(reversed(self.earlier), self)
+        is_same = last.builds and last.builds.filter.requirements == problem.requirements
+        builds = self.builds = Builds(problem, last.builds.filter if is_same and last.builds else None)
+        self.problem = problem.having(exhausted=frozenset(builds.exhausted))
+        if builds.best is None:
+            self._exclude_a_package()
+            raise Unsolvable(builds.conflict())
+        warnings = [
+            f for f in builds.best.findings if f.code in _ABOUT_THE_CARD and f.severity is Severity.WARNING
+        ]
+        if warnings and not problem.constraints.may_warn:
+            raise Unsolvable(Conflict(Kind.WARNING, tuple(warnings)))
+        return builds, builds.best
+
+    def _exclude_a_package(self) -> None:
+        """If a GPU package is what no set of builds suits, raise that, with the releases that may do."""
+        problem, constraints = self.problem, self.problem.constraints
+
+        def faults_under(packages: Sequence[Build]) -> list[Finding]:
+            builds = Builds(problem.having(packages=tuple(packages), struck_sets={}))
+            return [] if builds.best else list(builds.conflict().findings)
+
+        known = [build for build in constraints.packages if build not in constraints.guesses]
+        self.exclusion = exclusion = (
+            choose_exclusion(known, faults_under, problem.requirements) if known else None
+        )
+        if exclusion is None:
+            return
+        build = exclusion.build
+        is_final = build.name in problem.requirements.listed and no_release_serves(build, problem.machine)
+        if exclusion.limit and not is_final:
+            limits = (*constraints.limits, exclusion.limit)
+            self.lesson = problem.having(limits=limits, selection=None, packages=(), exhausted=frozenset())
+        kind = Kind.CARD if is_final else Kind.PACKAGE
+        raise Unsolvable(Conflict(kind, exclusion.findings, frozenset([build.name])))
+
+    def _select_versions(self, builds: Builds, best: BuildSet) -> bool:
+        """Have uv choose, unless its last choice still stands. Return whether it has."""
+        problem, offers = self.problem, builds.offers()
+        before = problem.constraints.selection
+        if not problem.requirements.pip or (before and still_stands(before, offers)):
+            return False
+        self.pythons = ranked_pythons(problem, pythons_in(offers, problem), best.pythons) or [*best.pythons]
+        if problem.requirements.as_of or problem.requirements.spec.options.adapt:
+            # uv would run their build backends for minutes, only to find that they need a compiler.
+            lacking = [pin.name for pin in pins_without_wheels(problem, self.pythons[0])]
+            self.problem = self._without_compiling(lacking)
+        selection = select(self.problem, builds, self.pythons)
+        self._avoid_compiling(selection.packages)
+        required = with_pip_packages(problem.constraints.required, selection.packages, problem.finder.network)
+        self.problem = self.problem.having(selection=selection)
+        suiting = self._suiting(required, selection.packages)
+        if suiting.requirements != problem.requirements:
+            self._teach(suiting)
+        return True
+
+    def _choose_provider(self, build_set: BuildSet) -> CudaProvider:
+        problem, required = self.problem, self.problem.requirements
+        asked_majors = cuda_majors_among((problem.constraints.selection or Selection()).packages)
+        providers = CudaProviders(build_set, problem, asked_majors)
+        self.other_providers = others = islice(providers, problem.constraints.struck_providers, None)
+        provider = next(others)
+        if isinstance(provider, NoSolution):
+            raise Unsolvable(Conflict(Kind.PROVIDER, provider.findings))
+        if required.needs_nvidia_wheels and provider.cuda_major and not provider.from_wheels:
+            names = " and ".join(str(build) for build in required.packages if build.needs_nvidia_wheels)
+            message = f"{names} looks for NVIDIA's wheels, and conda's libraries cannot stand in for them."
+            cause = Finding(Code.LIBRARY_MISSING, message, "Take the frameworks from PyPI.")
+            raise Unsolvable(Conflict(Kind.PROVIDER, (cause,)))
+        return provider
+
+    def _solve(self, build_set: BuildSet, provider: CudaProvider) -> Plan:
+        """Solve conda's packages, and then the wheels on top of them."""
+        problem, candidates = self.problem, build_set.candidates
+        selected = (problem.constraints.selection or Selection()).python
+        ranked = ranked_pythons(problem, build_set.pythons) or build_set.pythons
+        self.pythons = sorted(ranked, key=lambda python: python != selected)
+        ours = f"conda-gpuenv, for {build_set}"
+        own = (spec for candidate in candidates for spec in conda_specs(candidate, problem))
+        specs = self._ask("conda", Origin.FRAMEWORK, ours, own)
+        specs += self._ask("conda", Origin.CUDA, ours, provider.conda)
+        limits = self._ask("conda", Origin.CUDA, ours, provider.conda_constraints)
+        limits += self._ask("conda", Origin.FRAMEWORK, ours, forbidden_copies(candidates))
+        limits += self._ask("conda", Origin.CATALOG, ours, (x for c in candidates for x in conda_limits(c)))
+
+        log.info("Trying %s on Python %s", build_set, self.pythons[0])
+        wheels, request = self._wheel_request(build_set, provider, self.pythons[0])
+        declared = declared_in(request, problem)
+        conda, bounds = problem.solve_conda(self.pythons, specs, limits, bounds_as_wishes(problem, declared))
+        if failed := self.pythons[: self.pythons.index(series(python_in(conda)))]:
+            self._teach(problem.having(struck_pythons=problem.constraints.struck_pythons.union(failed)))
+        self._ask("conda", Origin.WHEELS, "the wheels", bounds)
+        on_conda = WheelsOnConda(problem, request, conda, provider)
+        self._learn(bounds=on_conda.bounds_for(declared))
+        pip = sorted([*wheels, *self._solve_wheels(on_conda)], key=lambda package: package.name)
+        return assemble(problem, build_set, provider, conda, pip, bounds)
+
+    def _wheel_request(
+        self, build_set: BuildSet, provider: CudaProvider, python: str
+    ) -> tuple[list[PipPackage], UvRequest]:
+        """The frameworks' own wheels, and what uv is to resolve around them."""
+        problem, ours = self.problem, "conda-gpuenv, for the frameworks and their CUDA"
+        preferred = {
+            **(problem.constraints.selection or Selection()).versions,
+            **problem.requirements.as_of.versions,
+        }
+        chosen = [
+            framework_wheels(candidate, problem, python, preferred, with_extras=provider.from_wheels)
+            for candidate in build_set.candidates
+        ]
+        stubs = tuple(stub for wheels in chosen for stub in wheels.stubs)
+        self._ask(
+            "pip", Origin.FRAMEWORK, "the planned frameworks", (f"{s.name}=={s.version}" for s in stubs)
+        )
+        wanted = self._ask(
+            "pip", Origin.FRAMEWORK, ours, (x for wheels in chosen for x in wheels.requirements)
+        )
+        wanted += self._ask("pip", Origin.CUDA, ours, provider.pip)
+        limits = self._ask("pip", Origin.CUDA, ours, provider.pip_constraints)
+        limits += self._ask(
+            "pip", Origin.CATALOG, ours, (x for c in build_set.candidates for x in catalog_limits(c))
+        )
+        request = problem.uv_request([*wanted, *problem.requirements.pip], python, limits)
+        return [package for wheels in chosen for package in wheels.packages], replace(request, stubs=stubs)
+
+    def _solve_wheels(self, on_conda: WheelsOnConda) -> tuple[PipPackage, ...]:
+        provided = (f"{name}=={package.version}" for name, package in on_conda.provided.items())
+        self._ask("pip", Origin.CONDA, "conda's packages", provided)
         try:
-            wheels, request = _wheel_request(problem, build_set, provider, selection, python)
-            if pythons and numbers(python) > numbers(selection.python) and not problem.requirements.as_of:
-                request = _with_floors(request, problem, selection)
-            solution = WheelsOnConda(problem, request, specs, constraints, provider, selection).solve()
-        except NoSolution as failure:
-            log.debug("Failed on Python %s: %s", python, failure.findings[0].message)
-            failures.append(failure)
-            continue
-        return replace(solution, pip=tuple(sorted([*wheels, *solution.pip], key=lambda p: p.name)))
-    conflicts = [failure for failure in failures if isinstance(failure, PipConflict)]
-    if not conflicts:
-        raise failures[0]
-    # On the two newest Pythons a missing wheel hides the real conflict. A dated plan does not start there.
-    raise conflicts[0] if problem.requirements.as_of else conflicts[:3][-1]
+            solution = on_conda.solve()
+        except Unsolvable as failure:
+            if not failure.conflict.names(*on_conda.provided):
+                raise
+            self._learn(bounds=on_conda.bounds_that_free(None))
+            raise Unsolvable(on_conda.conflict_among_wheels() or failure.conflict) from None
+        self._avoid_compiling(solution.packages)
+        self._learn(with_extras=self.problem.constraints.with_extras | solution.lacking_extras)
+        if self.problem.requirements.pip:
+            self._learn(bounds=on_conda.bounds_that_free(solution))
+        return solution.packages
 
+    def _judge(self, plan: Plan) -> list[Finding]:
+        """Hold the solved packages against the rules. Return the warnings."""
+        problem, before = self.problem, self.problem.constraints.required
+        required = with_pip_packages(before, plan.pip, problem.finder.network)
+        if required == before:  # a framework that is new may bring libraries of its own
+            required = with_pip_libraries(required, plan)
+        findings = list(judge_packages(plan, problem))
+        suiting = self._suiting(required, [*plan.conda, *plan.pip])
+        needs = suiting.requirements
+        is_provided = {*needs.components} <= {*plan.components} and (
+            problem.requirements.needs_nvidia_wheels or not needs.needs_nvidia_wheels
+        )
+        is_new = all(each.problem.requirements != needs for each in self.since_loosening() if each.build_set)
+        if required != before or not is_provided or (errors(findings) and is_new):
+            self._teach(suiting)
+        if faults := errors(findings):
+            raise Unsolvable(Conflict(Kind.FILES, tuple(faults)))
+        return findings
 
-def _wheel_request(
-    problem: Problem, build_set: BuildSet, provider: CudaProvider, selection: Selection, python: str
-) -> tuple[list[PipPackage], UvRequest]:
-    """The frameworks' own wheels, and what uv is to resolve around them."""
-    preferred = {**selection.versions, **problem.requirements.as_of.versions}
-    chosen = [
-        framework_wheels(candidate, problem, python, preferred, with_extras=provider.from_wheels)
-        for candidate in build_set.candidates
-    ]
-    own = [line for wheels in chosen for line in wheels.requirements]
-    limits = [limit for candidate in build_set.candidates for limit in catalog_limits(candidate)]
-    request = UvRequest(
-        (*own, *provider.pip, *problem.requirements.pip),
-        python,
-        constraints=(
-            *provider.pip_constraints,
-            *limits,
-            *problem.requirements.pip_caps,
-            *problem.requirements.constraints,
-        ),
-        overrides=problem.requirements.spec.overrides,
-        hashes=frozenset().union(*problem.requirements.hashes.values()),
-        stubs=tuple(stub for wheels in chosen for stub in wheels.stubs),
-        preferences=tuple(problem.preferences.pip.items()),
-        git=problem.preferences.git,
-        source_builds=selection.source_builds,
-    )
-    return [package for wheels in chosen for package in wheels.packages], request
+    def _suiting(self, required: Requirements, solved: Sequence[PlannedPackage]) -> Problem:
+        """The problem with these requirements, in which the builds must suit the solved GPU packages."""
+        problem, constraints = self.problem, self.problem.constraints
+        guesses = predecessors(solved, problem) if constraints.may_guess else ()
+        return problem.having(
+            required=required,
+            packages=(*deciding_builds(solved, problem), *guesses),
+            guesses=constraints.guesses.union(guesses),
+            struck_sets=constraints.struck_sets if required == constraints.required else {},
+            struck_providers=0,
+            bounds={},
+        )
 
+    def _avoid_compiling(self, packages: Iterable[PipPackage]) -> None:
+        names = [package.name for package in packages if self.problem.uv.needs_a_compiler(package)]
+        self._learn(only_binary=self._without_compiling(names).constraints.only_binary)
 
-def _with_floors(request: UvRequest, problem: Problem, selection: Selection) -> UvRequest:
-    """Add lower bounds, so that a newer Python cannot bring an older version of a listed package."""
-    limited = {requirement.name for requirement in parse_requirements(request.constraints)}
-    asked = {requirement.name for requirement in parse_requirements(problem.requirements.pip)} - limited
-    floors = [
-        f"{package.name}>={selection.versions[package.name].public}"
-        for package in selection.packages
-        if package.name in asked and package.origin == "index" and package.name != "numpy"  # conda's may lag
-    ]
-    return replace(request, constraints=(*request.constraints, *floors))
+    def _without_compiling(self, names: Iterable[str]) -> Problem:
+        """Take these only as wheels, if they have compiled ones."""
+        network, constraints = self.problem.finder.network, self.problem.constraints
+        compiled = {n for n in names if any(r.is_compiled for r in releases_of(network, n).values())}
+        return self.problem.having(only_binary=constraints.only_binary | (compiled - constraints.may_compile))
 
+    def _ask(self, manager: Manager, origin: Origin, asker: str, lines: Iterable[str]) -> list[str]:
+        """Note who asks for the lines, and return them."""
+        lines = list(lines)
+        self._asked += [Constraint(manager, line, origin, asker) for line in lines]
+        return lines
 
-def _plan(problem: Problem, build_set: BuildSet, provider: CudaProvider, solution: Solution) -> Plan:
-    conda = {package.name: package.version for package in solution.conda}
-    pip = {package.name: package.version for package in solution.pip}
-    cuda, cudnn = None, None
-    if cuda_major := provider.cuda_major:
-        wheels = [c.wheel_name(cuda_major) for c in components().values() if c.follows_cuda]
-        versions = [] if provider.from_wheels else [conda.get("cudatoolkit"), conda.get("cuda-version")]
-        versions += [pip.get(name) for name in wheels if name]
-        versions += [release for release in build_set.cudas if major(release) == cuda_major]
-        cuda = series(next(filter(None, versions)))
-        cudnn = _planned_cudnn(problem, cuda_major, conda, pip)
-    bundled = [c.build.cudnn for c in build_set.candidates if CUDNN in c.build.bundled]
-    plan = Plan(
-        target=problem.machine,
-        python=conda["python"],
-        cuda=cuda,
-        cudnn=cudnn.version if cudnn else next(iter(bundled), None),
-        frameworks={candidate.framework.name: candidate.build for candidate in build_set.candidates},
-        conda=solution.conda,
-        pip=_with_project(_with_sizes(solution.pip, problem), problem.requirements.spec),
-        components=problem.requirements.components,
-        variables=problem.requirements.spec.variables,
-        cudnn_build=cudnn,
-        findings=build_set.findings,
-    )
-    requested = history(plan, build_set, provider, solution, problem.requirements)
-    return replace(plan, requested=requested, pins=pins(plan, build_set, provider, solution))
+    def _learn(self, **found: Any) -> None:
+        """End the attempt if these constraints differ from those that it was made under."""
+        if any(getattr(self.problem.constraints, name) != value for name, value in found.items()):
+            self._teach(self.problem.having(**found))
 
-
-def _with_project(packages: tuple[PipPackage, ...], spec: Spec) -> tuple[PipPackage, ...]:
-    """Add a pyproject.toml's own package. It needs no solve, since the spec lists its dependencies."""
-    if not spec.project:
-        return packages
-    project = PipPackage(spec.project, "", "editable", url=str(spec.folder.resolve()), origin="url")
-    return (*(package for package in packages if package.name != spec.project), project)
-
-
-def _planned_cudnn(
-    problem: Problem, cuda_major: int, conda: Mapping[str, str], pip: Mapping[str, str]
-) -> Build | None:
-    in_conda = next((conda[name] for name in CONDA_CUDNN if name in conda), None)
-    version = in_conda or pip.get(components()[CUDNN].wheel_name(cuda_major) or "")
-    offered = offered_cudnn(problem.finder, "conda" if in_conda else "pypi", cuda_major) if version else []
-    return next((build for build in offered if build.version == version), None)
-
-
-def _with_sizes(packages: Iterable[PipPackage], problem: Problem) -> tuple[PipPackage, ...]:
-    def measure(package: PipPackage) -> PipPackage:
-        if package.size or not package.filename:
-            return package
-        return replace(package, size=file_size(problem.finder.network, IndexFile.of(package)))
-
-    with ThreadPoolExecutor(8) as pool:
-        return tuple(pool.map(measure, packages))
+    def _teach(self, lesson: Problem) -> NoReturn:
+        self.lesson = lesson
+        raise Unsolvable(Conflict(Kind.INCOMPLETE))

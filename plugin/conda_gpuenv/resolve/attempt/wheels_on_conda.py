@@ -1,10 +1,11 @@
-"""Resolve the wheels on top of a conda solution. Where the two conflict, conda gives way if it can."""
+"""Resolve the wheels on top of a conda solution, and find where conda's packages should give way to them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,203 +17,143 @@ from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.models.build import CUDNN
-from conda_gpuenv.models.findings import Finding
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
-from conda_gpuenv.models.plan import NoSolution, PipPackage
+from conda_gpuenv.models.plan import CondaPackage, PipPackage
 from conda_gpuenv.models.versions import numbers, series
-from conda_gpuenv.resolve.attempt.selection import Selection
-from conda_gpuenv.resolve.conda.solver import CondaSolution, conda_form
+from conda_gpuenv.resolve.conda.solver import CondaSolution, conda_form, python_in
+from conda_gpuenv.resolve.conflicts import Conflict, Unsolvable
+from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.cuda.providers import CudaProvider
-from conda_gpuenv.resolve.explanations import mentions, with_askers
-from conda_gpuenv.resolve.problem import Problem, python_in
+from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution
+from conda_gpuenv.resolve.wishes import Wish
+from conda_gpuenv.spec.ranges import overlap
 
-_MAX_ROUNDS = 4
 _NUMPY = "numpy"  # conda's packages and wheels both link to it, so it comes from conda where it can
 
 Bounds = Mapping[str, SpecifierSet]  # what the wheels need of conda's packages
 
 
-class PipConflict(NoSolution):
-    """conda had a solution, and the wheels on top of it had none."""
+def declared_in(request: UvRequest, problem: Problem) -> list[Requirement]:
+    """What is known to be asked of pip's packages before any is resolved, the pins that can stay included."""
+    selected = (problem.constraints.selection or Selection()).versions
+    lines = [*request.requirements, *(line for stub in request.stubs for line in stub.requirements)]
+    lines += [f"{n}=={v}" for n, v in problem.requirements.as_of.versions.items() if selected.get(n) == v]
+    limits = [limit for limit in parse_requirements(problem.limits("pip")) if limit.name in selected]
+    return applicable([*parse_requirements(lines), *limits], series(request.python), problem.machine)
 
 
-@dataclass(frozen=True)
-class Solution:
-    conda: CondaSolution
-    pip: tuple[PipPackage, ...]
-    bounds: tuple[str, ...]  # as match specs
+def bounds_as_wishes(problem: Problem, declared: Iterable[Requirement]) -> list[Wish]:
+    """If uv selected a NumPy, conda is asked for one that is no newer."""
+    bounds = _merged(problem.constraints.bounds, (each for each in declared if each.name == _NUMPY))
+    if selected := (problem.constraints.selection or Selection()).versions.get(_NUMPY):
+        cap = _numpy_up_to(selected, problem)
+        # The selection knew nothing of the frameworks' own needs.
+        if overlap(str(bounds.get(_NUMPY, "")) or "*", str(cap.specifier) or "*"):
+            bounds = _merged(bounds, [cap])
+    if _NUMPY in problem.requirements.hashes:
+        bounds.pop(_NUMPY, None)
+    return [Wish(name, conda_form(name, bound)) for name, bound in sorted(bounds.items())]
 
 
 @dataclass(frozen=True)
 class WheelsOnConda:
-    """One attempt, for the Python series in `request`, which holds everything but conda's packages."""
-
     problem: Problem
-    request: UvRequest
-    conda_specs: Sequence[str]
-    conda_constraints: Sequence[str]
+    request: UvRequest  # with everything but conda's packages
+    conda: CondaSolution
     provider: CudaProvider
-    selection: Selection
 
-    def solve(self) -> Solution:
-        """Raises PipConflict."""
-        lines = [*self.request.requirements, *(line for s in self.request.stubs for line in s.requirements)]
-        limits = parse_requirements(self.problem.requirements.constraints)
-        used = [limit for limit in limits if limit.name in self.selection.versions]
-        declared = self._applicable([*parse_requirements(lines), *used])
-        conda = self._solve_conda({})
-        first = [*declared, *self._numpy_within(self.selection.versions)]
-        conda, bounds = self._tighten(conda, {}, self._bounds_to_add(first, conda))
-        for rounds_left in reversed(range(_MAX_ROUNDS)):
-            failure, wheels = None, None
-            try:
-                wheels = self._solve_wheels(conda)
-            except NoSolution as no_solution:
-                failure = no_solution
-            if not rounds_left or (wheels and not self.problem.requirements.pip):
-                break
-            learned = self._learn(wheels, conda, declared)
-            moved, tighter = self._tighten(conda, bounds, learned)
-            if moved == conda and wheels is None and _NUMPY in learned:
-                # The selection chose its NumPy without the frameworks' own needs, so that cap may be wrong.
-                others = {name: bound for name, bound in bounds.items() if name != _NUMPY}
-                moved, tighter = self._tighten(conda, others, learned)
-            if moved == conda:
-                break
-            conda, bounds = moved, tighter
-        if wheels is None:
-            assert failure
-            cause = self._conflict_among_wheels(conda) or failure.findings[0]
-            raise PipConflict(with_askers(cause, self._askers(conda)))
-        return Solution(conda, wheels.packages, tuple(_match_specs(bounds)))
+    @cached_property
+    def provided(self) -> dict[str, CondaPackage]:
+        """conda's Python packages, but for the frameworks."""
+        planned = {stub.name for stub in self.request.stubs}
+        return {n: p for n, p in self.problem.distributions_in(self.conda).items() if n not in planned}
 
-    def _conflict_among_wheels(self, conda: CondaSolution) -> Finding | None:
-        """A conflict that no version of conda's packages would cure. uv reports only the first it meets."""
+    def solve(self) -> UvSolution:
+        stubs = {name: Stub(name, package.version) for name, package in self.provided.items()}
+        stubs |= {stub.name: stub for stub in (*self._library_stubs(), *self.request.stubs)}
+        for name in self.problem.constraints.with_extras & stubs.keys():
+            stubs[name] = self._with_extras(stubs[name])
+        return self._solve(stubs.values())
+
+    def conflict_among_wheels(self) -> Conflict | None:
+        """One that no version of conda's packages would cure. uv reports only the first that it meets."""
         try:
-            self._uv(conda, self.request.stubs)  # `_learn` has asked this already
-        except NoSolution as failure:
-            from_conda = self.problem.distributions_in(conda).keys() - {s.name for s in self.request.stubs}
-            text = failure.findings[0].message.partition("\n")[2]
-            if text and not any(mentions(text, name) for name in from_conda):
-                return failure.findings[0]
+            self._solve(self.request.stubs)
+        except Unsolvable as failure:
+            return None if failure.conflict.names(*self.provided) else failure.conflict
         return None
 
-    def _applicable(self, requirements: Iterable[Requirement]) -> list[Requirement]:
-        return applicable(requirements, self.request.python, self.problem.machine)
+    def bounds_for(self, requirements: Iterable[Requirement]) -> Bounds:
+        """The bounds so far, and one for each of conda's packages whose version a requirement rejects."""
+        bounds = dict(self.problem.constraints.bounds)
+        for name, bound in _merged({}, requirements).items():
+            package = self.provided.get(name)
+            if package and not bound.contains(package.version, True):
+                bounds[package.name] = bound & bounds.get(package.name, "")
+        return bounds
 
-    def _solve_conda(self, bounds: Bounds) -> CondaSolution:
-        specs = [*self.conda_specs, *_match_specs(bounds)]
-        return self.problem.solve_conda([self.request.python], specs, self.conda_constraints)
+    def bounds_that_free(self, wheels: UvSolution | None) -> Bounds:
+        """Bounds for the wheels that conda's packages have ruled out, or have silently held back."""
+        selected = (self.problem.constraints.selection or Selection()).packages
+        pinned = self.problem.requirements.as_of.conda_versions if wheels else ()
 
-    def _tighten(self, conda: CondaSolution, bounds: Bounds, more: Bounds) -> tuple[CondaSolution, Bounds]:
-        """Solve within the further bounds; failing that, within those that add no package."""
-        present = {package.name for package in conda}
-        for chosen in (more, {name: bound for name, bound in more.items() if name in present}):
-            both = {**bounds, **{name: bound & bounds.get(name, "") for name, bound in chosen.items()}}
-            with suppress(NoSolution):
-                return self._solve_conda(both), both
-        return conda, bounds
+        def held_back(packages: Iterable[PipPackage]) -> Iterator[PipPackage]:
+            for each in packages:
+                now = wheels and wheels.versions.get(each.name, Version(each.version or "0"))
+                if each.kind == "wheel" and each.name not in self.provided:
+                    yield from [each] if not now or now < Version(each.version) else []
 
-    def _bounds_to_add(self, requirements: Iterable[Requirement], conda: CondaSolution) -> Bounds:
-        """The bounds on NumPy, and on each conda package whose version a requirement rejects."""
-        bounds: dict[str, SpecifierSet] = {}
-        for requirement in requirements:
-            bounds[requirement.name] = requirement.specifier & bounds.get(requirement.name, "")
-        frameworks = {stub.name for stub in self.request.stubs}
-        added = {}
-        if _NUMPY in bounds and _NUMPY not in self.problem.requirements.hashes:
-            added[_NUMPY] = bounds[_NUMPY]
-        for name, package in self.problem.distributions_in(conda).items():
-            if name in bounds.keys() - frameworks and not bounds[name].contains(package.version, True):
-                added[package.name] = bounds[name]
-        return added
-
-    def _numpy_within(self, versions: Mapping[str, Version]) -> list[Requirement]:
-        """If uv chose a NumPy, ask conda for one that is no newer."""
-        if _NUMPY not in versions:
-            return []
-        cap = f"{series(str(versions[_NUMPY]))}.99"
-        has_newer = any(numbers(p.version) > numbers(cap) for p in self.problem.finder.conda.packages(_NUMPY))
-        return [Requirement(f"{_NUMPY}<={cap}" if has_newer else _NUMPY)]
-
-    def _learn(self, wheels: UvSolution | None, conda: CondaSolution, declared: list[Requirement]) -> Bounds:
-        """Find the wheels that conda's packages have silently held back, and the bounds that free them."""
-        provided = self.problem.distributions_in(conda)
-
-        def held_back(packages: Iterable[PipPackage]) -> list[PipPackage]:
-            free = [p for p in packages if p.kind == "wheel" and p.name not in provided]
-            if wheels is None:
-                return free
-            return [p for p in free if wheels.versions.get(p.name, Version(p.version)) < Version(p.version)]
-
-        requirements = list(declared)
-        # The selection is such a solution too, for another Python. It spares most plans this solve.
-        if wheels is None or not self.selection.packages or held_back(self.selection.packages):
-            with suppress(NoSolution):
-                for package in held_back(self._uv(conda, self.request.stubs).packages):
+        needed: list[Requirement] = []
+        # The selection is a solution without conda's packages too. It spares most plans this solve.
+        if self.provided and (wheels is None or not selected or any(held_back(selected))):
+            with suppress(Unsolvable):
+                for package in held_back(self._solve(self.request.stubs).packages):
                     metadata = read_metadata(self.problem.finder.network, IndexFile.of(package))
-                    requirements += self._applicable(parse_requirements(map(str, metadata.requirements)))
-        if wheels and _NUMPY not in provided:
-            requirements += self._numpy_within(wheels.versions)
-        return self._bounds_to_add(requirements, conda)
+                    needed += parse_requirements(map(str, metadata.requirements))
+        needed = applicable(needed, series(python_in(self.conda)), self.problem.machine)
+        bounds = self.bounds_for(each for each in needed if each.name not in pinned)
+        if wheels and _NUMPY in wheels.versions.keys() - self.provided.keys() - {p.name for p in selected}:
+            return _merged(bounds, [_numpy_up_to(wheels.versions[_NUMPY], self.problem)])
+        return bounds
 
-    def _solve_wheels(self, conda: CondaSolution) -> UvSolution:
-        stubs = {name: Stub(name, p.version) for name, p in self.problem.distributions_in(conda).items()}
-        stubs |= {stub.name: stub for stub in (*self._library_stubs(conda), *self.request.stubs)}
-        while True:
-            solution = self._uv(conda, stubs.values())
-            bare = [stubs[name] for name in sorted(solution.lacking_extras & stubs.keys())]
-            richer = {
-                stub.name: found for stub in bare if not stub.extras and (found := self._with_extras(stub))
-            }
-            if not richer:
-                return solution
-            stubs |= richer
+    def _solve(self, stubs: Iterable[Stub]) -> UvSolution:
+        request = replace(self.request, python=python_in(self.conda), stubs=tuple(stubs))
+        return self.problem.solve_pip(request, (self.problem.constraints.selection or Selection()).packages)
 
-    def _uv(self, conda: CondaSolution, stubs: Iterable[Stub]) -> UvSolution:
-        request = replace(self.request, python=python_in(conda), stubs=tuple(stubs))
-        # The selection has the frameworks' own dependencies only where it came upon the frameworks itself.
-        selected = {package.name for package in self.selection.packages}
-        is_complete = not self.request.stubs or self.request.stubs[0].name in selected
-        return self.problem.solve_pip(request, self.selection.packages if is_complete else ())
-
-    def _library_stubs(self, conda: CondaSolution) -> Iterator[Stub]:
+    def _library_stubs(self) -> Iterator[Stub]:
         """A wheel that asks for one of NVIDIA's wheels is served by conda's copy of that library."""
         cuda_major = self.provider.cuda_major
         if cuda_major is None or self.provider.from_wheels:
             return
-        versions = {package.name: package.version for package in conda}
+        versions = {package.name: package.version for package in self.conda}
         for component in components().values():
             names = CONDA_CUDNN if component.name == CUDNN else component.conda_packages(cuda_major)
             installed = [versions[name] for name in names if name in versions]
             if installed and (wheel := component.wheel_name(cuda_major)):
                 yield Stub(wheel, installed[0])
 
-    def _with_extras(self, stub: Stub) -> Stub | None:
+    def _with_extras(self, stub: Stub) -> Stub:
         """conda's packages have no extras; the wheel of the same release says what they would bring."""
-        releases = self.problem.finder.releases(stub.name)
+        releases = {} if stub.extras else self.problem.finder.releases(stub.name)
         version = next((version for version in releases if version <= Version(stub.version)), None)
         if version is None:
-            return None
+            return stub
         metadata = read_metadata(self.problem.finder.network, releases[version][0])
         optional = tuple(str(r) for r in metadata.requirements if "extra" in str(r.marker))
-        extras = tuple(metadata.extras)
-        return replace(stub, requirements=optional, extras=extras) if extras else None
-
-    def _askers(self, conda: CondaSolution) -> Iterator[tuple[str, Iterable[str]]]:
-        required = self.problem.requirements
-        listed = [*required.pip, *required.constraints]
-        yield required.spec.place("dependencies.pip"), listed
-        yield "the planned frameworks", [f"{stub.name}=={stub.version}" for stub in self.request.stubs]
-        frameworks = {stub.name for stub in self.request.stubs}
-        from_conda = {n: p for n, p in self.problem.distributions_in(conda).items() if n not in frameworks}
-        yield "conda's packages", [f"{name}=={package.version}" for name, package in from_conda.items()]
-        given = parse_requirements(listed)
-        added = parse_requirements([*self.request.requirements, *self.request.constraints])
-        limits = [r for r in added if r.specifier and r not in given]
-        yield "conda-gpuenv, for the frameworks and their CUDA", map(str, limits)
+        return (
+            replace(stub, requirements=optional, extras=tuple(metadata.extras)) if metadata.extras else stub
+        )
 
 
-def _match_specs(bounds: Bounds) -> list[str]:
-    return [conda_form(name, bound) for name, bound in sorted(bounds.items())]
+def _merged(bounds: Bounds, requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:
+    merged = dict(bounds)
+    for each in requirements:
+        merged[each.name] = each.specifier & merged.get(each.name, "")
+    return merged
+
+
+def _numpy_up_to(version: Version, problem: Problem) -> Requirement:
+    cap = f"{series(str(version))}.99"
+    has_newer = any(numbers(p.version) > numbers(cap) for p in problem.finder.conda.packages(_NUMPY))
+    return Requirement(f"{_NUMPY}<={cap}" if has_newer else _NUMPY)

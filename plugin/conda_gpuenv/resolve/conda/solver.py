@@ -6,6 +6,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timezone
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,7 @@ from conda.models.channel import Channel
 from conda.models.match_spec import MatchSpec
 from conda_libmamba_solver.index import LibMambaIndexHelper
 from libmambapy import specs as mamba
-from libmambapy.solver import ProblemsMessageFormat, Request, Solution, libsolv
+from libmambapy.solver import Request, Solution, libsolv
 from packaging.specifiers import SpecifierSet
 
 from conda_gpuenv import __version__
@@ -39,10 +40,11 @@ from conda_gpuenv.indexes.network import (
 from conda_gpuenv.machine.host import planned_macos
 from conda_gpuenv.models.findings import Code, Refusal, redact
 from conda_gpuenv.models.machine import Machine
-from conda_gpuenv.models.plan import CondaPackage, NoSolution, spec_name
+from conda_gpuenv.models.plan import CondaPackage, spec_name
 from conda_gpuenv.models.versions import major
+from conda_gpuenv.resolve.conda.problems import Problems
 from conda_gpuenv.resolve.conda.records import from_mamba, to_mamba
-from conda_gpuenv.resolve.explanations import conda_explanation
+from conda_gpuenv.resolve.conflicts import Unsolvable
 from conda_gpuenv.storage import file_sha256, recall, remember
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,10 @@ def conda_form(name: str, versions: SpecifierSet) -> str:
     """A pip requirement as a conda match spec."""
     parts = sorted({re.sub(r"^==(?=.*\*$)|^=(?===)", "", str(specifier)) for specifier in versions})
     return f"{name} {','.join(parts)}".rstrip()
+
+
+def python_in(solution: CondaSolution) -> str:
+    return next(package.version for package in solution if package.name == "python")
 
 
 def virtual_packages(machine: Machine) -> dict[str, str]:
@@ -100,7 +106,8 @@ class CondaIndex:
     def __init__(self, channels: Sequence[str], platform: str) -> None:
         self._channels, self._platform = channels, platform
         self._packages: dict[str, list[CondaPackage]] = {}
-        self._solved: dict[str, CondaSolution | str] = {}
+        self._days: dict[str, dict[str, date | None]] = {}
+        self._solved: dict[str, CondaSolution | Problems] = {}
 
     @property
     def _database(self) -> Any:
@@ -126,11 +133,12 @@ class CondaIndex:
 
     def release_days(self, name: str) -> dict[str, date | None]:
         """When each version was first built. Very old packages do not say."""
-        days: dict[str, date | None] = {}
-        for info in sorted(self._matching(name), key=lambda info: info.timestamp, reverse=True):
-            time = info.timestamp and datetime.fromtimestamp(info.timestamp, timezone.utc)
-            days[info.version] = time.date() if time else None
-        return days
+        if name not in self._days:
+            days = self._days[name] = {}
+            for info in sorted(self._matching(name), key=lambda info: info.timestamp, reverse=True):
+                time = info.timestamp and datetime.fromtimestamp(info.timestamp, timezone.utc)
+                days[info.version] = time.date() if time else None
+        return self._days[name]
 
     def packages_matching(self, spec: str) -> list[CondaPackage]:
         """libmamba's own search ignores a spec's channel, though its solver does not."""
@@ -147,6 +155,7 @@ class CondaIndex:
         self._database.set_repo_priority(repo, libsolv.Priorities(len(self._channels) + 9, 0))
         self._loader.contents += other._loader.contents
         self._packages.pop(name, None)
+        self._days.pop(name, None)
 
     def solve(
         self,
@@ -164,19 +173,16 @@ class CondaIndex:
         virtual = virtual_packages(machine)
         unlimited = {name: _UNLIMITED.get(name, version) for name, version in virtual.items()}
         solution = self._solve_once(specs, constraints, unlimited, preferred)
-        if isinstance(solution, tuple) and not all(_runs_on(package, virtual) for package in solution):
+        if not isinstance(solution, Problems) and not all(_runs_on(package, virtual) for package in solution):
             too_new = []
             for package in solution:
                 needed = package.lower_bound("__glibc")
                 too_new += judge_glibc(f"{package.name} {package.version}", needed, machine)
             solution = self._solve_once(specs, constraints, virtual, preferred)
-            if isinstance(solution, str) and too_new:
-                raise NoSolution(too_new[-1])
-        if isinstance(solution, str):
-            hint = "Loosen or remove the package named above, or add a channel that has it."
-            raise NoSolution.of(
-                Code.UNSATISFIABLE, f"conda finds no solution:\n{conda_explanation(solution)}", hint
-            )
+            if isinstance(solution, Problems) and too_new:
+                raise Unsolvable(replace(solution.conflict(), findings=(too_new[-1],)))
+        if isinstance(solution, Problems):
+            raise Unsolvable(solution.conflict())
         return solution
 
     def solve_in(
@@ -194,9 +200,9 @@ class CondaIndex:
         # Without a driver here, the solver would trade every GPU build for a CPU build.
         virtual = self._virtual_repo({"__cuda": _UNLIMITED["__cuda"]} | virtual_packages(machine), pins)
         outcome = self._solution(wanted, virtual, [*installed.values()])
-        if isinstance(outcome, str):
+        if isinstance(outcome, Problems):
             message = f"conda cannot install {', '.join(dict.fromkeys(map(spec_name, specs)))}:"
-            raise NoSolution.of(Code.UNSATISFIABLE, f"{message}\n{conda_explanation(outcome)}")
+            raise Unsolvable(outcome.conflict(message, hint=""))
         link = [*map(from_mamba, outcome.to_install())]
         return link, sorted({info.name for info in outcome.to_remove()} - {package.name for package in link})
 
@@ -215,18 +221,20 @@ class CondaIndex:
         constraints: Sequence[str],
         virtual: Mapping[str, str],
         preferred: Mapping[str, tuple[str, str]],
-    ) -> CondaSolution | str:
+    ) -> CondaSolution | Problems:
         settings = [__version__, libmambapy.__version__, str(context.channel_priority)]
         settings.append(context.add_pip_as_python_dependency)
         key = json.dumps([settings, self._loader.contents, specs, constraints, virtual, preferred])
         if key not in self._solved:
-            outcome = recall("solves", key)
+            outcome = recall("conda-solves", key)
             if outcome is None:
                 log.debug("conda: %s, constrained by %s", ", ".join(specs), ", ".join(constraints))
-                solution = self._run_solver(specs, self._virtual_repo(virtual, constraints), preferred)
-                outcome = solution if isinstance(solution, str) else [*map(vars, solution)]
-                remember("solves", key, outcome)
-            self._solved[key] = outcome if isinstance(outcome, str) else tuple(map(_from_cache, outcome))
+                kept = self._kept(preferred, constraints)
+                solution = self._run_solver(specs, self._virtual_repo(virtual, constraints), kept)
+                outcome = solution._asdict() if isinstance(solution, Problems) else [*map(vars, solution)]
+                remember("conda-solves", key, outcome)
+            has_failed = isinstance(outcome, dict)
+            self._solved[key] = Problems(**outcome) if has_failed else tuple(map(_from_cache, outcome))
         return self._solved[key]
 
     def _virtual_repo(self, virtual: Mapping[str, str], constraints: Sequence[str]) -> list[Any]:
@@ -238,15 +246,22 @@ class CondaIndex:
             mamba.PackageInfo(name="__gpuenv", version="0", constrains=list(constraints)),
         ]
 
-    def _kept(self, name: str, version: str, build: str) -> list[Any]:
-        return [info for info in self._matching(f"{name} =={version}") if info.build_string == build][:1]
+    def _kept(self, preferred: Mapping[str, tuple[str, str]], constraints: Sequence[str]) -> list[Any]:
+        """The preferred builds that the constraints admit. libsolv would keep the others too."""
+        kept = []
+        for name, (version, build) in preferred.items():
+            limits = [mamba.MatchSpec.parse(line) for line in constraints if spec_name(line) == name]
+            same = (info for info in self._matching(f"{name} =={version}") if info.build_string == build)
+            kept += [info for info in same if all(limit.contains_except_channel(info) for limit in limits)][
+                :1
+            ]
+        return kept
 
     def _run_solver(
-        self, specs: Sequence[str], virtual: list[Any], preferred: Mapping[str, tuple[str, str]]
-    ) -> CondaSolution | str:
-        kept = [info for name, held in preferred.items() for info in self._kept(name, *held)]
+        self, specs: Sequence[str], virtual: list[Any], kept: list[Any]
+    ) -> CondaSolution | Problems:
         outcome = self._solution(specs, virtual, kept)
-        if isinstance(outcome, str):
+        if isinstance(outcome, Problems):
             return outcome
         removed = {info.name for info in outcome.to_remove()}
         chosen = [*(info for info in kept if info.name not in removed), *outcome.to_install()]
@@ -255,10 +270,10 @@ class CondaIndex:
         present = {package.name for package in (*solution, *virtual)}
         lost = {line for package in solution for line in package.depends if spec_name(line) not in present}
         lost -= {*specs}
-        return self._run_solver([*specs, *sorted(lost)], virtual, preferred) if lost else solution
+        return self._run_solver([*specs, *sorted(lost)], virtual, kept) if lost else solution
 
     def _solution(self, specs: Sequence[str], virtual: list[Any], kept: list[Any]) -> Any:
-        """libmamba's solution, or its explanation as text."""
+        """libmamba's solution, or its `Problems`."""
         # Without a job for each virtual package, libsolv removes one to dodge its constraints.
         wanted = [*(info.name for info in virtual), *specs]
         flags = Request.Flags(
@@ -273,7 +288,7 @@ class CondaIndex:
             self._database.set_installed_repo(repo)
             outcome = libsolv.Solver().solve(self._database, request)
             if not isinstance(outcome, Solution):
-                return redact(outcome.explain_problems(self._database, ProblemsMessageFormat()))
+                return Problems.of(outcome, self._database)
         finally:
             self._database.remove_repo(repo)
         return outcome

@@ -11,8 +11,8 @@ from conda_gpuenv.catalog.supplies import cudnn_build
 from conda_gpuenv.models.findings import Code, Finding, errors
 from conda_gpuenv.models.versions import major, numbers, series
 from conda_gpuenv.resolve.candidates.candidate import Candidate
+from conda_gpuenv.resolve.conflicts import distance
 from conda_gpuenv.resolve.cuda.cudnn import judge_cudnn
-from conda_gpuenv.resolve.explanations import distance
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import as_written
 

@@ -11,7 +11,7 @@ from conda_gpuenv.models.findings import Code, Finding
 from conda_gpuenv.models.plan import NoSolution
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.candidates.finder import CandidateFinder
-from conda_gpuenv.resolve.explanations import distance
+from conda_gpuenv.resolve.conflicts import distance
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import as_written
 

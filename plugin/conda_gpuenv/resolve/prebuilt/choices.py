@@ -19,17 +19,20 @@ from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.packages import vendors_of
 from conda_gpuenv.models.findings import Finding, Severity, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
-from conda_gpuenv.models.plan import NoSolution, Plan
+from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.versions import major, numbers, series
+from conda_gpuenv.resolve.attempt.ranking import CandidateFilter
+from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.candidates.candidate import Candidate
+from conda_gpuenv.resolve.conflicts import Conflict, Kind
+from conda_gpuenv.resolve.loop import search
 from conda_gpuenv.resolve.prebuilt.finder import Prebuilt, SourcePackage, find_prebuilt
 from conda_gpuenv.resolve.prebuilt.replaceable import source_packages
 from conda_gpuenv.resolve.prebuilt.wheels import PrebuiltWheelSolver
 from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.remedies import AS_WRITTEN
 from conda_gpuenv.resolve.report.plan_warnings import plan_warnings
-from conda_gpuenv.resolve.report.refusals import refuse_if_incurable
 from conda_gpuenv.resolve.requirements import FrameworkRequirement
-from conda_gpuenv.resolve.search import Search, with_conda_dependencies
 
 log = logging.getLogger(__name__)
 
@@ -47,37 +50,37 @@ class _Choice:
     packages: tuple[Prebuilt, ...]
 
 
-def search_with_prebuilt(problem: Problem) -> tuple[Search, Plan | None]:
-    """Return the best plan with the search that found it, or None with the search that can say why."""
-    search = Search(problem)
-    plan = search.run()
-    if plan is None:
-        refuse_if_incurable(search)
-    sources, notes = source_packages(search, plan), []
+def take_prebuilt_packages(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """The remedy for a plan that fails for want of nvcc, or because its platform is another."""
+    found = attempt if conflict.kind is Kind.WARNING else with_prebuilt(attempt)
+    return None if found is attempt else found.problem
+
+
+def with_prebuilt(attempt: Attempt) -> Attempt:
+    """An attempt whose plan compiles fewer packages, if there is one that costs nothing else."""
+    sources = source_packages(attempt.problem, _plan_of(attempt))
     for extends in dict.fromkeys(source.package.extends for source in sources):
+        problem, plan = attempt.problem, _plan_of(attempt)
         group = [source for source in sources if source.package.extends == extends]
-        for choice in islice(_choices(group, search, plan), _MAX_TRIES):
+        for choice in islice(_choices(group, problem, plan), _MAX_TRIES):
             log.info("Trying prebuilt %s", ", ".join(f"{p.name} {p.version}" for p in choice.packages))
-            try:
-                narrowed = _narrow(problem, choice, group)
-            except NoSolution:
-                continue
-            trial = Search(narrowed)
-            found = trial.run()
-            if found and not (plan and _is_worse(found, plan, choice, problem)):
-                notes.append(_note(choice, found, plan))
-                problem, search, plan = narrowed, trial, found
+            trial = search(_narrow(problem, choice, group, plan), AS_WRITTEN)
+            if (found := _plan_of(trial)) and not (plan and _is_worse(found, plan, choice, problem)):
+                attempt = trial
                 break
-    return search, plan and replace(plan, findings=(*plan.findings, *notes))
+    return attempt
 
 
-def _choices(group: Sequence[SourcePackage], search: Search, plan: Plan | None) -> Iterator[_Choice]:
+def _plan_of(attempt: Attempt) -> Plan | None:
+    return attempt.outcome if isinstance(attempt.outcome, Plan) else None
+
+
+def _choices(group: Sequence[SourcePackage], problem: Problem, plan: Plan | None) -> Iterator[_Choice]:
     """Those that leave the fewest packages to compile first; among them, the best framework build first."""
-    problem = search.problem
     pythons = frozenset(filter(problem.allows_python, problem.finder.pythons))
     if plan and "python" in problem.preferences.conda:
         pythons = frozenset([series(plan.python)])
-    bases = _frameworks(group, search, plan) if group[0].package.extends else _cudas(group, plan)
+    bases = _frameworks(group, problem, plan) if group[0].package.extends else _cudas(group, plan)
     # conda's CUDA libraries would be a second copy beside the wheels of a framework.
     has_wheels = plan is not None and any(build.source != "conda" for build in plan.frameworks.values())
     for count in range(len(group), 0, -1):
@@ -96,24 +99,23 @@ def _choices(group: Sequence[SourcePackage], search: Search, plan: Plan | None) 
 
 
 def _frameworks(
-    group: Sequence[SourcePackage], search: Search, plan: Plan | None
+    group: Sequence[SourcePackage], problem: Problem, plan: Plan | None
 ) -> list[tuple[Candidate | None, str]]:
     """The framework's builds that the plan could move to, each with its CUDA."""
     name = group[0].package.extends or ""
-    requirement = search.required.frameworks.get(name)
-    if requirement is None:  # the search ended before it came upon the framework
-        required = search.required.with_framework(FrameworkRequirement(frameworks()[name]), group[0].name)
-        search = Search(replace(search.problem, requirements=required))
-        requirement = required.frameworks[name]
+    if name not in problem.requirements.frameworks:  # the search ended before it came upon the framework
+        wanted = FrameworkRequirement(frameworks()[name])
+        problem = problem.having(required=problem.constraints.required.with_framework(wanted, group[0].name))
+    ranking, requirement = CandidateFilter(problem), problem.requirements.frameworks[name]
     # Of a wheel that the catalog lacks, only the metadata tells the CUDA.
     usable = [
-        search.filter.judged(c) if c.build.evidence == "inferred" and not c.named_cuda else c
-        for c in search.filter.ranked(requirement)
-        if c.build.cuda and search.filter.may_work(c)
+        ranking.judged(c) if c.build.evidence == "inferred" and not c.named_cuda else c
+        for c in ranking.ranked(requirement)
+        if c.build.cuda and ranking.may_work(c)
     ]
-    usable = [c for c in usable if c.build.cuda and c not in search.filter.rejected]
+    usable = [c for c in usable if c.build.cuda and c not in ranking.rejected]
     if plan:
-        planned, preferences = plan.frameworks[name], search.problem.preferences
+        planned, preferences = plan.frameworks[name], problem.preferences
         held = [c for c in usable if (c.build.version, c.build.source) == preferences.frameworks.get(name)]
         if held:
             usable = [c for c in held if c.build.cuda == preferences.cuda] or held
@@ -136,9 +138,9 @@ def _cudas(group: Sequence[SourcePackage], plan: Plan | None) -> list[tuple[Cand
     return [(None, cuda) for cuda in sorted(filter(None, map(cuda_in, tags)), key=numbers, reverse=True)]
 
 
-def _narrow(problem: Problem, choice: _Choice, group: Sequence[SourcePackage]) -> Problem:
-    """Restrict the problem to the choice. Raises NoSolution if conda's packages do not fit together."""
-    required = problem.requirements
+def _narrow(problem: Problem, choice: _Choice, group: Sequence[SourcePackage], old: Plan | None) -> Problem:
+    """Restrict the problem to the choice, without what only the compiling needed."""
+    required = problem.constraints.start.with_note(_note(choice, old))
     required = replace(required, python=required.python & _any_of(choice.pythons))
     wheels = [prebuilt for prebuilt in choice.packages if prebuilt.wheels]
     if candidate := choice.framework:
@@ -153,8 +155,7 @@ def _narrow(problem: Problem, choice: _Choice, group: Sequence[SourcePackage]) -
         required = required.with_components("nvcc")
     specs = [prebuilt.conda_spec for prebuilt in choice.packages if prebuilt.conda_spec]
     required = replace(required, conda=(*required.conda, *specs))
-    problem = replace(problem, requirements=required, uv=PrebuiltWheelSolver(problem, wheels))
-    return with_conda_dependencies(problem) if specs else problem
+    return replace(problem, uv=PrebuiltWheelSolver(problem, wheels)).anew(required)
 
 
 def _any_of(pythons: frozenset[str]) -> str:
@@ -176,11 +177,11 @@ def _is_worse(new: Plan, old: Plan, choice: _Choice, problem: Problem) -> bool:
     return is_older or not warnings(new) <= warnings(old)
 
 
-def _note(choice: _Choice, new: Plan, old: Plan | None) -> Finding:
+def _note(choice: _Choice, old: Plan | None) -> Finding:
     names = ", ".join(f"{p.name} {p.version.public} from {p.origin}" for p in choice.packages)
     message = f"Prebuilt, so not compiled here: {names}."
     if old and choice.framework:
-        before, now = (plan.frameworks[choice.framework.framework.name] for plan in (old, new))
+        before, now = old.frameworks[choice.framework.framework.name], choice.framework.build
         if str(before) != str(now):
             message += f" For that, the plan has {now} and not {before}."
     return note(message, "To compile instead, list the package by its sdist's URL or its repository.")

@@ -13,19 +13,17 @@ from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.resolve.prebuilt.finder import SourcePackage
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
-from conda_gpuenv.resolve.search import Search
 
 # llama-cpp-python has been in one series for years, and each release serves further models.
 _NEAR_RELEASES = 5
 
 
-def source_packages(search: Search, plan: Plan | None) -> list[SourcePackage]:
+def source_packages(problem: Problem, plan: Plan | None) -> list[SourcePackage]:
     """The catalog's packages that would be compiled from an index's sdist."""
-    problem = search.problem
     if problem.requirements.cpu:
         return []
     listed = parse_requirements(problem.requirements.pip)
-    selected = search.selection.packages if search.selection else ()
+    selected = problem.constraints.selection.packages if problem.constraints.selection else ()
     chosen = plan.pip if plan else selected
     sdists = {p.name: p.version for p in chosen if (p.kind, p.origin) == ("sdist", "index")}
     if plan is None:  # perhaps for want of nvcc, or because the target's platform is another

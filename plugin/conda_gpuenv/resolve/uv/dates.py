@@ -1,16 +1,18 @@
-"""Resolve pip requirements as of a day.
+"""Resolve pip requirements as of a day, or near loosened pins.
 
-uv's own `--exclude-newer` is a cut-off, and hides every file that has no upload time. So the dependency
-graph is walked here, without backtracking, and uv gets the result as preferences that it may overrule.
+uv's own `--exclude-newer` is a cut-off: past it, uv takes the newest release and not the nearest. So the
+dependency graph is walked here, and uv gets the result as wishes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from functools import cache
+from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -23,48 +25,51 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
-from conda_gpuenv.models.plan import NoSolution, PipPackage
+from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.as_of import AsOf, nearest_first
 from conda_gpuenv.resolve.pypi_names import sharing_files
 from conda_gpuenv.resolve.releases import Release, releases_of
 from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
+from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.declared import read_source
 from conda_gpuenv.spec.ranges import overlap
 
-_MAX_SOLVES = 3
-_MAX_DEPTH = 20
+_MAX_DEPTH = 30
 _MAX_TRIES = 30  # releases of one package, each way, whose metadata is read to find one that fits
 _EXTENSION_LAG = timedelta(days=60)  # until extensions have a release for a new framework
 _NUMPY = "numpy"  # the project's compiled packages were built against the one of their own day
 
 
-def solve_pip_as_of(
-    uv: UvSolver, graph: DatedGraph, request: UvRequest, expected: tuple[PipPackage, ...]
+def solve_as_of(
+    uv: UvSolver,
+    network: Network,
+    machine: Machine,
+    request: UvRequest,
+    as_of: AsOf,
+    listed: Collection[str],
+    expected: Sequence[PipPackage],
 ) -> UvSolution:
-    """Where uv overrules a preference, or finds packages that the walk could not see, walk on from there."""
-    preferred = graph.walk({}, [package.name for package in expected])
-    overruled: dict[str, Version] = {}
-    for _ in range(_MAX_SOLVES):
-        solution = _solve_near(uv, request, preferred, graph.machine)
-        solved = {p.name: solution.versions[p.name] for p in solution.packages if p.origin == "index"}
-        overruled |= {name: now for name, now in solved.items() if preferred.get(name, now) != now}
-        preferred = graph.walk(overruled, solved)
-        if all(preferred.get(name, now) == now for name, now in solved.items()):
-            break
-    return solution
+    """The `listed` packages are the project's own choice, and keep its day whoever else needs them."""
+    graph = _Graph(network, machine, request, as_of, listed)
+    held = {name: version for name, version in request.preferences if version}
 
+    def solve_near(walked: Mapping[str, Version]) -> UvSolution:
+        versions = {name: str(version) for name, version in walked.items() if name not in held}
+        order = sorted(versions, key=lambda name: (name not in as_of.versions, name not in listed))
+        wishes = [Wish(name, f"{name}=={versions[name]}") for name in order if not graph.is_fixed(name)]
+        preferring = replace(request, preferences=tuple((versions | held).items()))
+        known = versions | {package.name: package.version for package in expected}
+        return solve_wishing(lambda pins: uv.solve(preferring.within(*pins), machine, known), wishes)[0]
 
-def _solve_near(
-    uv: UvSolver, request: UvRequest, preferred: Mapping[str, Version], machine: Machine
-) -> UvSolution:
-    """The walk's versions fit together as a rule, and uv then has nothing to search."""
-    kept = {name: version for name, version in request.preferences if version}
-    dated = {name: str(version) for name, version in preferred.items() if name not in kept}
-    pins = tuple(f"{name}=={version}" for name, version in dated.items())
-    with suppress(NoSolution):
-        return uv.solve(replace(request, constraints=(*request.constraints, *pins)), machine)
-    return uv.solve(replace(request, preferences=tuple((dated | kept).items())), machine)
+    walked = graph.walk({}, [package.name for package in expected if package.origin == "index"])
+    solution = solve_near(walked)
+    # Where uv overruled the walk, or found what only a source package's build reveals, walk on from there.
+    solved = {p.name: solution.versions[p.name] for p in solution.packages if p.origin == "index"}
+    overruled = {name: version for name, version in solved.items() if walked.get(name, version) != version}
+    walked = graph.walk(overruled, solved)
+    is_settled = all(walked.get(name, version) == version for name, version in solved.items())
+    return solution if is_settled else solve_near(walked)
 
 
 def is_exact(specifier: SpecifierSet) -> bool:
@@ -80,41 +85,43 @@ class _Need:
     day: date = date.min  # when the latest of those that ask came out
 
 
-class DatedGraph:
+class _Graph:
     def __init__(
         self, network: Network, machine: Machine, request: UvRequest, as_of: AsOf, listed: Collection[str]
     ) -> None:
-        """The `listed` packages are the project's own choice, and keep its day whoever else needs them."""
-        self.machine, self._network, self._as_of = machine, network, as_of
+        self._machine, self._network, self._as_of = machine, network, as_of
         self._python, self._listed = series(request.python), {*listed, _NUMPY}
         self._stubs = {stub.name: stub for stub in request.stubs}
         self._roots = self._applicable(parse_requirements(request.requirements))
-        self._limits: dict[str, SpecifierSet] = {}  # that no choice of versions can change
+        self._limits: dict[str, SpecifierSet] = {}  # that every chosen release must leave room for
         self._limit([*self._roots, *self._applicable(parse_requirements(request.constraints))])
         self._limit(parse_requirements(f"{stub.name}=={stub.version}" for stub in request.stubs))
+        self._fixed = {name for name, limit in self._limits.items() if is_exact(limit)}
+        self._limit(self._applicable(parse_requirements(r for s in request.stubs for r in s.requirements)))
         self._decided = {*self._stubs, *(stub.name for stub in request.offers)}
         self._decided |= {root.name for root in self._roots if root.url}
-        self._requirements: dict[tuple[Release, frozenset[str]], list[Requirement]] = {}
-        self._choices: dict[tuple[str, _Need], Release | None] = {}
+        self._decided |= {each.name for each in parse_requirements(request.overrides)}
+        self._choose, self._is_obtainable = cache(self._nearest_that_fits), cache(self._has_release)
+
+    def is_fixed(self, name: str) -> bool:
+        return name in self._fixed
 
     def walk(self, overruled: Mapping[str, Version], seen: Iterable[str]) -> dict[str, Version]:
-        """A version for each package. `seen` adds those that only a source package's build reveals."""
+        """A version for each package. `seen` adds those that the roots may not lead to."""
         chosen: dict[str, Release] = {}
         roots = [*self._roots, *map(Requirement, seen)]
 
         def choose(name: str, need: _Need) -> Release | None:
             if name in overruled:
                 return releases_of(self._network, name).get(overruled[name])
-            if (name, need) not in self._choices:
-                self._choices[name, need] = self._choose(name, need)
-            return self._choices[name, need]
+            return self._choose(name, need)
 
         with ThreadPoolExecutor(8) as pool:
             for _ in range(_MAX_DEPTH):
                 needs = self._needs(roots, chosen)
                 found = zip(needs, pool.map(choose, needs, needs.values()), strict=True)
                 before, chosen = chosen, {name: release for name, release in found if release}
-                if chosen == before:
+                if chosen == before and not self._settle_clashes(needs, chosen):
                     break
         return self._with_shared_files({name: release.version for name, release in chosen.items()}, needs)
 
@@ -130,64 +137,100 @@ class DatedGraph:
                 continue
             if name in self._stubs and self._stubs[name].requirements:
                 own = self._applicable(parse_requirements(self._stubs[name].requirements), extras)
-                queue += [(each, self._day_of(name) or date.min) for each in own]
+                released = self._day_of(name) or date.min
+                queue += [(each, released) for each in own]
             elif name in chosen:
                 own = self._requirements_of(chosen[name], extras)
                 queue += [(each, chosen[name].day or date.min) for each in own]
         return {name: need for name, need in needs.items() if name not in self._decided}
 
-    def _choose(self, name: str, need: _Need) -> Release | None:
-        info = classify(name)
-        if info and info.is_nvidia:  # they follow the framework and the card, not the day
-            return None
-        releases = releases_of(self._network, name)
-        pinned = self._as_of.versions.get(name)
+    def _settle_clashes(self, needs: Mapping[str, _Need], chosen: Mapping[str, Release]) -> bool:
+        """Where releases disagree on a package, let one bind the others: a pinned one, else the latest."""
+        before, unmet = dict(self._limits), needs.keys() - chosen.keys()
+
+        def weight(name: str) -> tuple[object, ...]:
+            return name in self._fixed, name in self._as_of.versions, chosen[name].day or date.min
+
+        for name in sorted(chosen, key=weight, reverse=True):
+            for each in self._requirements_of(chosen[name], needs[name].extras):
+                if each.name in unmet and each.specifier and self._is_obtainable(each.name, each.specifier):
+                    self._limit([each])
+                    self._is_obtainable.cache_clear()
+        self._choose.cache_clear()
+        return self._limits != before
+
+    def _nearest_that_fits(self, name: str, need: _Need) -> Release | None:
+        releases, pinned = releases_of(self._network, name), self._as_of.versions.get(name)
         allowed = [
             version
             for version in need.specifier.filter(releases)
             if not releases[version].is_yanked or is_exact(need.specifier) or version == pinned
         ]
+        later = self._later_days(name, need)
+        wanted = self._as_of.version_for(name, {v: releases[v].day for v in allowed}, *later)
+        ordered = nearest_first(allowed, wanted)
+        # Of a compiled package, the releases that exist only as source need a compiler.
+        is_compiled = wanted in releases and releases[wanted].is_compiled
+        installs = Release.wheel if is_compiled else Release.installs_on
+        forward, back = [v for v in ordered if v >= wanted], [v for v in ordered if v < wanted]
+        # A loosened pin is too old as a rule, and a day should not be passed without need. An older series
+        # that is still kept up has releases after the day too.
+        day = self._as_of.day_for(name, *later)
+        of_the_day = (
+            [] if pinned else [v for v in ordered if v <= wanted and (releases[v].day or date.min) <= day]
+        )
+        for side, keeps_pins in ((of_the_day, True), (of_the_day, False), (forward, False), (back, False)):
+            usable = (releases[v] for v in side if installs(releases[v], self._python, self._machine))
+            for release in islice(usable, _MAX_TRIES):
+                if name in self._fixed or self._fits(release, need, keeps_pins):
+                    return release
+        return None
+
+    def _later_days(self, name: str, need: _Need) -> list[date | None]:
+        """The days that the package follows, where they are later than the project's."""
+        info = classify(name)
+        if info and info.is_nvidia:  # they follow the framework and the card
+            return [date.max]
         later = [None if name in self._listed else need.day]
         if info and info.package and info.package.extends:
             day = self._day_of(frameworks()[info.package.extends].wheels[0].name)
             later.append(day + _EXTENSION_LAG if day and day > self._as_of.day_for(name) else None)
-        wanted = self._as_of.version_for(name, {v: releases[v].day for v in allowed}, *later)
-        ordered = nearest_first(allowed, wanted)
-        # Of a compiled package, the releases that exist only as source need a compiler.
-        installs = (
-            Release.wheel if wanted in releases and releases[wanted].is_compiled else Release.installs_on
-        )
-        forward, back = [v for v in ordered if v >= wanted], [v for v in ordered if v < wanted]
-        # A freed pin is too old as a rule, and a day should not be passed without need. An older series
-        # that is still kept up has releases after the day too.
-        day = self._as_of.day_for(name, *later)
-        of_the_day = [v for v in ordered if v <= wanted and (releases[v].day or date.min) <= day]
-        for side in (forward, back) if pinned else (of_the_day, forward, back):
-            usable = (releases[v] for v in side if installs(releases[v], self._python, self.machine))
-            for _, release in zip(range(_MAX_TRIES), usable, strict=False):
-                if self._fits(release, need):
-                    return release
-        return None
+        return later
 
-    def _fits(self, release: Release, need: _Need) -> bool:
-        requirements = self._requirements_of(release, need.extras)
-        return is_exact(need.specifier) or all(
-            overlap(str(each.specifier) or "*", str(self._limits[each.name]) or "*")
-            for each in requirements
-            if each.name in self._limits
-        )
+    def _fits(self, release: Release, need: _Need, keeps_pins: bool) -> bool:
+        """Whether each of its requirements can be had, and with `keeps_pins` at a loosened pin's version."""
+        for each in self._requirements_of(release, need.extras):
+            if each.specifier and not self._is_obtainable(each.name, each.specifier):
+                return False
+            pinned = self._as_of.versions.get(each.name) if keeps_pins else None
+            if (
+                pinned
+                and pinned not in each.specifier
+                and self._is_obtainable(each.name, SpecifierSet(f"=={pinned}"))
+            ):
+                return False
+        return True
+
+    def _has_release(self, name: str, specifier: SpecifierSet) -> bool:
+        limit = self._limits.get(name, SpecifierSet())
+        if name in self._decided or name in self._fixed:
+            return overlap(str(specifier) or "*", str(limit) or "*")
+        releases = releases_of(self._network, name)
+        admitted = (specifier & limit).filter(reversed(releases))
+        return any(releases[version].installs_on(self._python, self._machine) for version in admitted)
 
     def _requirements_of(self, release: Release, extras: frozenset[str]) -> list[Requirement]:
-        if (release, extras) not in self._requirements:
-            lines: list[str] = []
+        key = self._python, self._machine, extras
+        if key not in release.requirements:
+            declared: Iterable[object] = ()
             with suppress(Refusal):  # uv will report a file that cannot be read, if it needs that one
-                if wheel := release.wheel(self._python, self.machine):
-                    lines = list(map(str, read_metadata(self._network, wheel).requirements))
+                if wheel := release.wheel(self._python, self._machine):
+                    declared = read_metadata(self._network, wheel).requirements
                 elif sdist := release.sdist:
                     package = PipPackage("", "", "sdist", sdist.filename, sdist.sha256, url=sdist.url)
-                    lines = list(read_source(self._network, package).requirements or ())
-            self._requirements[release, extras] = self._applicable(parse_requirements(lines), extras)
-        return self._requirements[release, extras]
+                    declared = read_source(self._network, package).requirements or ()
+            release.requirements[key] = self._applicable(parse_requirements(map(str, declared)), extras)
+        return release.requirements[key]
 
     def _day_of(self, name: str) -> date | None:
         """When a framework, or a package that is decided, came out. Other sources' builds count as PyPI's."""
@@ -212,4 +255,4 @@ class DatedGraph:
             self._limits[each.name] = each.specifier & self._limits.get(each.name, "")
 
     def _applicable(self, requirements: list[Requirement], extras: Iterable[str] = ()) -> list[Requirement]:
-        return applicable(requirements, self._python, self.machine, sorted(extras))
+        return applicable(requirements, self._python, self._machine, sorted(extras))

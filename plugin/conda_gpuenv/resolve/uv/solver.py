@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
@@ -25,29 +24,24 @@ from conda_gpuenv.indexes.settings import IndexSettings
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.indexes.uv import check_indexes, run_uv
 from conda_gpuenv.machine.host import host_platform, planned_macos
-from conda_gpuenv.models.findings import Code, Refusal
+from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.machine import Machine, processor
-from conda_gpuenv.models.plan import NoSolution, PipPackage
+from conda_gpuenv.models.pip_requirements import parse_requirements
+from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.models.versions import numbers, series
-from conda_gpuenv.resolve.explanations import uv_finding
+from conda_gpuenv.resolve.conflicts import Conflict, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
+from conda_gpuenv.resolve.uv.problems import NO_SOLUTION, conflict_in
 from conda_gpuenv.resolve.wheel_tags import best_wheel
+from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.metadata import MetadataBuilds
 from conda_gpuenv.storage import tomllib
 
 log = logging.getLogger(__name__)
 
 _UV_GLIBC = (17, 28, *range(31, 41))  # the only ones that uv takes as targets
-_NO_SOLUTION = 1  # uv's exit status where other versions might work; 2 is for all that stopped it trying
-_MAX_RETRIES = 20
 # uv has no other way to tell this.
 _MISSING_EXTRA = re.compile(r"package `([\w.-]+) @ [^`]*` does not have an extra named")
-
-
-class SourceBuilds(Enum):
-    AVOID = "avoid"  # only releases that have no compiled wheels for any Python
-    NEVER = "never"
-    ALLOW = "allow"
 
 
 @dataclass(frozen=True)
@@ -59,10 +53,12 @@ class UvRequest:
     offers: tuple[Stub, ...] = ()  # these stand beside the indexes' versions
     preferences: tuple[tuple[str, str], ...] = ()  # names and versions
     git: tuple[PipPackage, ...] = ()  # the commits to keep
-    source_builds: SourceBuilds = SourceBuilds.AVOID
     only_binary: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     hashes: frozenset[str] = frozenset()  # of a release's files, one with such a SHA-256 is taken
+
+    def within(self, *constraints: str) -> UvRequest:
+        return replace(self, constraints=(*self.constraints, *constraints))
 
 
 @dataclass(frozen=True)
@@ -76,62 +72,46 @@ class UvSolver:
     def __init__(self, network: Network, folder: Path) -> None:
         """Relative paths in requirements start at `folder`."""
         self._network, self._folder = network, folder
-        self._results: dict[object, UvSolution | NoSolution] = {}
+        self._results: dict[object, UvSolution | Conflict] = {}
         self._builds = MetadataBuilds(network)
 
-    def solve(
-        self, request: UvRequest, machine: Machine, expected: tuple[PipPackage, ...] = ()
-    ) -> UvSolution:
-        """Raises NoSolution. `expected` is what a looser request has just given."""
+    def solve(self, request: UvRequest, machine: Machine, expected: Mapping[str, str]) -> UvSolution:
+        """Raises Unsolvable. `expected` are versions that the indexes have just been seen to offer."""
         if not request.requirements:
             return UvSolution()
         if expected and not self._network.settings.offline:
-            # Its pages are in uv's cache, and a mirror may not let uv reuse them online.
-            known = {(package.name, package.version) for package in expected}
+            # Their pages are likely in uv's cache, and a mirror may not let uv reuse them online.
             with suppress(Refusal):
-                solution = self._prefer_wheels(request, machine, offline=True)
-                if known.issuperset((package.name, package.version) for package in solution.packages):
+                solution = self._solve_once(request, machine, offline=True)
+                if all(expected.get(package.name) == package.version for package in solution.packages):
                     return solution
-        return self._keep_preferences(request, machine)
-
-    def _keep_preferences(self, request: UvRequest, machine: Machine) -> UvSolution:
-        """Solve, then pin each preferred version that uv gave up, where that helps.
-
-        With several indexes, uv gives one up if the first that lists it has no wheel for this Python.
-        """
-        preferences = [(name, version) for name, version in request.preferences if version]
-
-        def moved(solution: UvSolution) -> list[tuple[str, str]]:
-            now = {p.name: p.version for p in solution.packages if p.origin == "index"}
-            return [(name, version) for name, version in preferences if now.get(name, version) != version]
-
-        solution = self._prefer_wheels(request, machine)
+        solution = self._solve_once(request, machine)
         if len(self._network.settings.indexes) < 2:
             return solution
-        for pin in moved(solution)[:_MAX_RETRIES]:
-            others = tuple(other for other in request.preferences if other != pin)
-            pinned = replace(request, preferences=others, constraints=(*request.constraints, "==".join(pin)))
-            with suppress(NoSolution):
-                if len(moved(other := self._prefer_wheels(pinned, machine))) < len(moved(solution)):
-                    request, solution = pinned, other
-        return solution
+        # With several indexes, uv gives a preference up if the first that lists it has no wheel that fits.
+        preferred = {name: version for name, version in request.preferences if version}
+        solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
+        wishes = [Wish(name, f"{name}=={preferred[name]}") for name in solved if name in preferred]
+        if all(preferred[wish.name] == solved[wish.name] for wish in wishes):
+            return solution
+        asked = [each.name for each in parse_requirements(request.requirements)]
+        floors = [f"{name}>={solved[name]}" for name in asked if name in solved.keys() - preferred.keys()]
+        unpreferred = replace(
+            request, preferences=tuple(p for p in request.preferences if p[0] not in solved)
+        )
+        return solve_wishing(
+            lambda pins: self._solve_once(unpreferred.within(*floors, *pins), machine), wishes
+        )[0]
 
-    def _prefer_wheels(self, request: UvRequest, machine: Machine, *, offline: bool = False) -> UvSolution:
-        policy = request.source_builds
-        request = replace(request, source_builds=SourceBuilds.ALLOW)  # so that the policies share results
-        if policy is SourceBuilds.NEVER or machine.platform != host_platform():
+    def _solve_once(self, request: UvRequest, machine: Machine, *, offline: bool = False) -> UvSolution:
+        if machine.platform != host_platform():
             request = replace(request, only_binary=(":all:",))
-        while True:
-            key = (request, _uv_platform(machine), offline)
-            if key not in self._results:
-                self._results[key] = self._compile(request, machine, offline=offline)
-            result = self._results[key]
-            if isinstance(result, NoSolution):
-                raise result
-            compiled = [package.name for package in result.packages if self.needs_a_compiler(package)]
-            if policy is SourceBuilds.ALLOW or not compiled:
-                return result
-            request = replace(request, only_binary=(*request.only_binary, *compiled))
+        key = (request, _uv_platform(machine), offline)
+        if key not in self._results:
+            self._results[key] = self._compile(request, machine, offline=offline)
+        if isinstance(result := self._results[key], Conflict):
+            raise Unsolvable(result)
+        return result
 
     def needs_a_compiler(self, package: PipPackage) -> bool:
         """Whether it is the source of a release whose wheels are for other Pythons or platforms."""
@@ -140,7 +120,7 @@ class UvSolver:
         names = (file.filename for file in configured_files(self._network, package.name))
         return any(f"-{package.version}-" in name and not name.endswith("-any.whl") for name in names)
 
-    def _compile(self, request: UvRequest, machine: Machine, *, offline: bool) -> UvSolution | NoSolution:
+    def _compile(self, request: UvRequest, machine: Machine, *, offline: bool) -> UvSolution | Conflict:
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:
             folder = Path(scratch)
             offers, output = folder / "offers.html", folder / "pylock.toml"
@@ -167,7 +147,9 @@ class UvSolver:
             if done.returncode and not settings.offline and _is_cache_fault(done.returncode, done.stderr):
                 done = run(replace(settings, retries=0), "--no-cache-dir")
             if done.returncode:
-                failure = self._failure(done.stderr, done.returncode, request, machine)
+                check_indexes(self._network, done.stderr)
+                foreign = machine.platform if machine.platform != host_platform() else None
+                failure = conflict_in(done.stderr, done.returncode, (s.name for s in request.stubs), foreign)
                 log.debug("uv, for Python %s: %s", request.python, failure.findings[0].message)
                 return failure
             log.debug("uv, for Python %s: solved", request.python)
@@ -177,20 +159,6 @@ class UvSolver:
             real = [entry for entry in entries if (entry["name"], versions[entry["name"]]) not in stubbed]
             packages = tuple(_package(entry, folder, request, machine) for entry in real)
             return UvSolution(packages, versions, frozenset(_MISSING_EXTRA.findall(done.stderr)))
-
-    def _failure(self, output: str, status: int, request: UvRequest, machine: Machine) -> NoSolution:
-        """Raises Refusal instead, where no other choice of versions would help."""
-        check_indexes(self._network, output)
-        finding = uv_finding(output, status, (stub.name for stub in request.stubs))
-        if finding.code is Code.SOURCE_UNREACHABLE:
-            raise Refusal(finding)
-        if machine.platform != host_platform() and re.search("no usable wheels|is disabled", finding.message):
-            hint = (
-                f"It needs a build, which cannot be done here for {machine.platform}. "
-                f"Plan on a {machine.platform} machine, or offer a wheel for it through find-links."
-            )
-            finding = replace(finding, hint=hint)
-        return NoSolution(finding)
 
 
 def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> list[str]:
@@ -224,7 +192,7 @@ def _kept_commit(package: PipPackage) -> dict[str, Any]:
 
 def _is_cache_fault(status: int, output: str) -> bool:
     """Whether a damaged entry of uv's cache may be the cause. uv does not mend those."""
-    return status != _NO_SOLUTION or "cache" in output.partition("\n\n")[0]
+    return status != NO_SOLUTION or "cache" in output.partition("\n\n")[0]
 
 
 def _uv_platform(machine: Machine) -> str:

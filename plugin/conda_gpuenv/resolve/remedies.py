@@ -1,0 +1,112 @@
+"""What to try after a conflict without changing what the user asked for. `--adapt` has its own remedies."""
+
+from __future__ import annotations
+
+from conda_gpuenv.models.constraints import Constraint, Origin
+from conda_gpuenv.resolve.attempt.builds import files_of
+from conda_gpuenv.resolve.attempt.steps import Attempt
+from conda_gpuenv.resolve.conflicts import CHOSEN, PYTHON, Conflict, Kind
+from conda_gpuenv.resolve.constraints import Selection
+from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.releases import releases_of
+
+_MAX_FAILED_BUILDS = 3  # releases of one package; each may take a minute
+
+
+def take_the_lesson(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    return attempt.lesson
+
+
+def take_a_wheel(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """In place of an sdist that fails to give its requirements."""
+    problem, constraints = attempt.problem, attempt.problem.constraints
+    failed = conflict.packages - {PYTHON} - constraints.unbuildable if conflict.version else frozenset()
+    releases = (release for name in failed for release in releases_of(problem.finder.network, name).values())
+    if not any(file.filename.endswith(".whl") for release in releases for file in release.files):
+        return None
+    return problem.having(
+        only_binary=constraints.only_binary | failed, unbuildable=constraints.unbuildable | failed
+    )
+
+
+def take_cuda_from_elsewhere(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    applies = conflict.kind in (Kind.PROVIDER, Kind.CONDA, Kind.FILES) or conflict.involves(Origin.CUDA)
+    # The framework's wheel asks for NVIDIA's by itself, so the source matters wherever it takes part.
+    applies = applies or conflict.involves(Origin.FRAMEWORK, Origin.CONDA)
+    if not applies or next(attempt.other_providers, None) is None:
+        return None
+    return attempt.problem.having(
+        struck_providers=attempt.problem.constraints.struck_providers + 1, bounds={}
+    )
+
+
+def take_another_python(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """conda has tried them all already, but which of its packages exist depends on Python too."""
+    applies = conflict.kind is Kind.FILES or conflict.names(PYTHON) or conflict.involves(Origin.CONDA)
+    if not applies or conflict.kind is Kind.CONDA or len(attempt.pythons) < 2 or _selection_failed(attempt):
+        return None
+    struck = attempt.problem.constraints.struck_pythons | {attempt.pythons[0]}
+    return attempt.problem.having(struck_pythons=struck, struck_providers=0, bounds={})
+
+
+def compile_from_source(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    constraints = attempt.problem.constraints
+    names = conflict.packages & constraints.only_binary - constraints.unbuildable
+    if conflict.kind is not Kind.WHEELS or not names:
+        return None
+    only_binary, may_compile = constraints.only_binary - names, constraints.may_compile | names
+    return _from_the_best_python(attempt.problem.having(only_binary=only_binary, may_compile=may_compile))
+
+
+def skip_the_release(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """One whose sdist fails, where no release has a wheel."""
+    limits, name = attempt.problem.constraints.limits, min(conflict.packages - {PYTHON}, default="")
+    skipped = [limit for limit in limits if (limit.name, limit.origin) == (name, Origin.BUILD)]
+    if not conflict.version or len(skipped) + 1 >= _MAX_FAILED_BUILDS:
+        return None
+    limit = Constraint("pip", f"{name}!={conflict.version}", Origin.BUILD, "a build that failed")
+    return _from_the_best_python(attempt.problem.having(limits=(*limits, limit)))
+
+
+def solve_without_a_selection(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """The selection cannot see what conda brings with the builds, so a full solve must confirm it."""
+    if attempt.build_set or conflict.kind is not Kind.WHEELS:
+        return None
+    return _from_the_best_python(attempt.problem.having(selection=Selection()))
+
+
+def take_other_builds(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    is_theirs = conflict.names(PYTHON) or conflict.involves(*CHOSEN)
+    is_the_wheels = conflict.kind in (Kind.WHEELS, Kind.SOURCE)
+    if attempt.build_set is None or (is_the_wheels and (_selection_failed(attempt) or not is_theirs)):
+        return None
+    struck = {**attempt.problem.constraints.struck_sets, files_of(attempt.build_set.candidates): conflict}
+    return _from_the_best_python(attempt.problem.having(struck_sets=struck))
+
+
+def drop_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """A guess may steer a plan, and never refuse one."""
+    constraints = attempt.problem.constraints
+    return attempt.problem.anew(constraints.start, may_guess=False) if constraints.guesses else None
+
+
+def _selection_failed(attempt: Attempt) -> bool:
+    """Then uv has been offered every build and every Python."""
+    return attempt.problem.constraints.selection == Selection()
+
+
+def _from_the_best_python(problem: Problem) -> Problem:
+    return problem.having(struck_pythons=frozenset(), struck_providers=0, bounds={})
+
+
+# The remedies that cost the user nothing, and then those that cost something, the mildest first.
+FREE = (take_the_lesson, take_a_wheel, take_cuda_from_elsewhere)
+COSTLY = (
+    take_another_python,
+    compile_from_source,
+    skip_the_release,
+    solve_without_a_selection,
+    take_other_builds,
+    drop_the_guesses,
+)
+AS_WRITTEN = (*FREE, *COSTLY)

@@ -1,0 +1,66 @@
+"""uv's account of a failed resolution, as a conflict. uv gives it only as prose, which is read only here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from conda_gpuenv.logs import excerpt
+from conda_gpuenv.models.constraints import comparable
+from conda_gpuenv.models.findings import Code, Finding, Refusal, redact
+from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind
+from conda_gpuenv.sources.old_tools import builds_on
+
+NO_SOLUTION = 1  # uv's exit status where other versions might work; 2 is for all that stopped it trying
+# A local version outranks the index's file of the same release, and still satisfies `==`.
+OFFER_LABEL = "+gpuenv"
+
+_NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
+_PACKAGE = re.compile(
+    rf"({_NAME})(?=[\[{{]|[<>=!~]=?[=\d]| @ | was not found)"
+    r"|(?:depends? on|requires?|versions? of|and) "
+    rf"(?!(?:all|because|only|the|we|you|your|building)\b)({_NAME})"
+)
+_ABOUT_PYTHON = re.compile(r"Python|python_(?:full_)?version|no usable wheels|has no wheels|have no wheels")
+_NO_WHEEL = re.compile("no usable wheels|is disabled")
+_FAILED_BUILD = re.compile(rf"`({_NAME})(?:==([\w.+!]+))?[` ]")
+
+
+def conflict_in(output: str, status: int, planned: Iterable[str], foreign: str | None) -> Conflict:
+    """Read a failed `uv pip compile`. Raise a Refusal where no other choice of versions would help.
+
+    uv saw one version of each `planned` package. `foreign` is the platform, if it is not this machine's.
+    """
+    text = redact(re.sub(r"(?m)^warning: .*\n|^\s*hint: (?s:.*)", "", output)).replace(OFFER_LABEL, "")
+    text = re.sub(r"(?m)^error: |^ *(?:cause:|×|╰─▶|├─▶|│) ?| @ file:\S*/stubs/\S*\.whl", "", text).strip()
+    headline, _, details = text.partition("\n")
+    if status != NO_SOLUTION or "Git operation failed" in text:
+        hint = "Check the network, the index settings and their credentials, then run the same command again."
+        raise Refusal.of(Code.SOURCE_UNREACHABLE, f"The wheels cannot be resolved:\n{excerpt(text)}", hint)
+    if not headline.startswith("No solution"):
+        return _failed_build(headline, details, output)
+    proof = " ".join(details.split())
+    names = {comparable(before or after) for before, after in _PACKAGE.findall(proof)}
+    names |= {PYTHON} if _ABOUT_PYTHON.search(proof) else set()
+    hint = "Loosen or remove the pip dependency named above."
+    if foreign and _NO_WHEEL.search(proof):
+        hint = (
+            f"It needs a build, which cannot be done here for {foreign}. "
+            f"Plan on a {foreign} machine, or offer a wheel for it through find-links."
+        )
+    for name in map(re.escape, planned):
+        absent = rf"there (?:is|are) no versions? of ({name}(?![\w.-])\S*)"
+        proof = re.sub(absent, r"\1 is not what is planned", proof)
+    # Each step of uv's proof starts with "because", and the last ones hold the conclusion.
+    steps = "\n".join(re.split(r"(?<=\.) (?=(?:And b|B)ecause )", proof))
+    finding = Finding(Code.UNSATISFIABLE, f"The pip dependencies have no solution:\n{excerpt(steps)}", hint)
+    return Conflict(Kind.WHEELS, (finding,), frozenset(names))
+
+
+def _failed_build(headline: str, details: str, output: str) -> Conflict:
+    message = f"{headline}, which was needed to learn its requirements:\n{excerpt(details, whole=output)}"
+    finding = Finding(Code.UNSATISFIABLE, message, "Take a version that has a wheel, or conda's package.")
+    failed = _FAILED_BUILD.search(headline)
+    names = {comparable(failed[1])} if failed else set()
+    names |= {PYTHON} if builds_on("3.6", output) else set()
+    return Conflict(Kind.SOURCE, (finding,), frozenset(names), version=(failed and failed[2]) or "")
