@@ -80,10 +80,11 @@ def git(
     seconds: float,
     cwd: str | Path | None = None,
     settings: Mapping[str, str] | None = None,
+    local_urls: bool = True,
 ) -> Finished:
     """Run git without a prompt. `settings` go by environment, so they may hold a password."""
     environ = {name: value for name, value in os.environ.items() if name not in _OF_A_REPOSITORY}
-    environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:" * local_urls + "git:http:https:ssh"}
     environ |= {"GIT_LFS_SKIP_SMUDGE": "1", "GIT_OPTIONAL_LOCKS": "0"}
     # The repository may be somebody else's, and its configuration must start no program.
     pairs = {"core.fsmonitor": "false", "log.showSignature": "false"}

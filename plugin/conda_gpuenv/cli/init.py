@@ -14,6 +14,8 @@ from conda_gpuenv.cli.recipe import finder_for
 from conda_gpuenv.cli.terminal import Terminal
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, note, redact
 from conda_gpuenv.models.spec import ReadOptions
+from conda_gpuenv.project.loading import read_project
+from conda_gpuenv.project.repository import check_out_submodules
 from conda_gpuenv.runtime.variables import left_out, settable
 from conda_gpuenv.spec.convert.adapted import with_pins_of
 from conda_gpuenv.spec.convert.conversion import convert, too_old
@@ -87,7 +89,15 @@ def _tables(args: argparse.Namespace, folder: Path) -> tuple[dict[str, Any], lis
     if args.recipe:
         return {"extends": _reference(args, folder)}, []
     if is_project:
-        listed, findings = read_listing(args.listing.expanduser(), folder, reading)
+        findings = (
+            list(check_out_submodules(args.listing.expanduser()))
+            if reading.adapt and not args.dry_run
+            else []
+        )
+        listed, remarks = read_listing(
+            *read_project(args.listing, reading, allow_reserved=True), folder, reading
+        )
+        findings += remarks
         if reading.adapt:
             adapted = _adapt(args, reading)
             listed = with_pins_of(listed, adapted.spec)

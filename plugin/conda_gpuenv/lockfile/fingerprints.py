@@ -57,6 +57,7 @@ def _meaning(spec: Spec, cpu: bool) -> dict[str, Any]:
         "overrides": sorted(spec.overrides),
         "hashes": {requirement: sorted(hashes) for requirement, hashes in spec.hashes.items()},
         "project": spec.project,
+        "builds": {build.name: [build.path, build.mode, build.optional] for build in spec.builds},
         "as_of": spec.as_of and spec.as_of.isoformat(),
         "adapt": spec.options.adapt or None,
         "sources": {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
@@ -33,6 +33,8 @@ class ReadOptions:
     as_of: date | None = None
     adapt: bool = False
     python: str | None = None  # a version or a range, as the spec's key takes it
+    # Set where a folder was given: the way to it from the file that leads, so that the file stands for it.
+    project_root: str | None = None
 
     def as_keywords(self) -> dict[str, Any]:
         return {option.name: getattr(self, option.name) for option in fields(ReadOptions)}
@@ -121,9 +123,29 @@ class Inference:
     name: str
     reason: str
     source: str  # the file and line that called for it
+    requirement: str = ""  # the line of the spec that it became, if any
+    module: str = ""  # that its file must be seen to hold
 
     def to_json(self) -> dict[str, str]:
-        return asdict(self)
+        return {"name": self.name, "reason": self.reason, "source": self.source}
+
+
+@dataclass(frozen=True)
+class ProjectImport:
+    statement: str
+    source: str  # its file and line
+    folders: tuple[str, ...]  # from the project's root: the current one, then those on sys.path
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What reading a whole folder has found, besides the spec's own keys."""
+
+    root: Path
+    day: date | None = None  # of its last commit to code or dependencies
+    imports: tuple[ProjectImport, ...] = ()  # those of its entry points
+    named: tuple[Inference, ...] = ()  # requirements that it mentions and does not ask everyone to install
+    command: str = ""  # the first that its instructions run
 
 
 @dataclass(frozen=True)
@@ -160,6 +182,7 @@ class Spec:
     project: str | None = None  # the package in `folder`, to install editable; `pip` has its dependencies
     builds: tuple[FolderBuild, ...] = ()
     inferred: tuple[Inference, ...] = ()
+    survey: Survey | None = None
     as_of: date | None = None
     kind: FileKind = "spec"
     has_default_name: bool = False  # `name` is the folder's, and so differs between checkouts

@@ -30,6 +30,14 @@ def copy_text(spec: Spec) -> str:
         "dependencies": _non_empty(
             {"conda": spec.conda, "pip": pip, "constraints": spec.constraints, "overrides": spec.overrides}
         ),
+        "builds": {
+            build.name: {
+                "path": os.path.abspath(spec.folder / build.path),
+                "mode": build.mode,
+                "optional": build.optional,
+            }
+            for build in spec.builds
+        },
         "sources": _non_empty(
             {
                 "channels": sources.channels,

@@ -16,7 +16,7 @@ from conda_gpuenv.catalog.frameworks import framework_named, frameworks
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.catalog.packages import vendors
 from conda_gpuenv.models.machine import PLATFORMS
-from conda_gpuenv.models.spec import SourceChoice
+from conda_gpuenv.models.spec import BuildMode, SourceChoice
 from conda_gpuenv.runtime.variables import why_reserved
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.problems import BadValue, choices, quoted
@@ -176,6 +176,7 @@ FrameworkRange = Annotated[str, _range_read_by(_gpu_version), _TEXT_OR_NUMBER]
 
 FrameworkName = Annotated[str, _line_read_by(_framework), _enum(_FRAMEWORK_NAMES)]
 Source = Annotated[str, _one_of("source", get_args(SourceChoice), pip="pypi"), _enum(get_args(SourceChoice))]
+Mode = Annotated[str, _one_of("mode", get_args(BuildMode)), _enum(get_args(BuildMode))]
 Component = Annotated[str, _one_of("component", components()), _enum(components())]
 Platform = Annotated[str, _one_of("platform", PLATFORMS), _enum(PLATFORMS)]
 VendorKey = Annotated[str, _one_of("vendor", _VENDOR_KEYS, torch="pytorch", paddlepaddle="paddle")]

@@ -11,51 +11,56 @@ from conda_gpuenv.models.findings import Refusal, errors
 from conda_gpuenv.models.spec import ReadOptions, Spec
 from conda_gpuenv.spec.documents import read_text
 from conda_gpuenv.spec.flags import apply_flags, with_absolute_paths
-from conda_gpuenv.spec.folders import choose_file, environment_name, project_folder
+from conda_gpuenv.spec.folders import environment_name, project_folder
 from conda_gpuenv.spec.merging import CHANNELS
 from conda_gpuenv.spec.problems import MAX_FINDINGS, invalid
 from conda_gpuenv.spec.ranges import ANY, specifier
+from conda_gpuenv.spec.readers.file_contents import FileContents
 from conda_gpuenv.spec.readers.kinds import KINDS, read_contents, require_no_extras
 from conda_gpuenv.spec.readers.pyproject import required_python
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.recipes.lookup import Recipe, RecipeFinder
 from conda_gpuenv.spec.resolving import Resolved, build_spec, concealed_options, resolve
 
-_NO_FLAGS = ReadOptions()
+NO_FLAGS = ReadOptions()
 
 
 def load_spec(
     path: str | os.PathLike[str],
-    options: ReadOptions = _NO_FLAGS,
+    options: ReadOptions = NO_FLAGS,
     *,
     recipe_sources: Iterable[str] = (),
     offline: bool = False,
     text: str | None = None,
 ) -> Spec:
-    """Read a file of any kind that docs/projects.md lists, or the one that a folder holds.
+    """Read a file of any kind that docs/projects.md lists. `text` stands in for its content."""
+    path = Path(os.path.expanduser(path))
+    contents = read_contents(read_text(path) if text is None else text, path, options)
+    return spec_of(path, contents, options, recipe_sources=recipe_sources, offline=offline)
 
-    `text` stands in for the file's content.
-    """
 
-    path, chosen = choose_file(Path(path))
-    text = read_text(path) if text is None else text
-    contents = read_contents(text, path, options)
+def spec_of(
+    path: Path, contents: FileContents, options: ReadOptions, *, recipe_sources: Iterable[str], offline: bool
+) -> Spec:
+    """Merge a file's recipes in, and apply the flags."""
     if faults := errors(contents.findings):
         raise Refusal(*faults[:MAX_FINDINGS])
     finder = RecipeFinder(recipe_sources, offline=offline)
     location = OnDisk(Path(os.path.abspath(path)))
     folder = location.path.parent
-    resolved = resolve(finder, Recipe(location, text, has_siblings=False), contents.tables, folder)
+    resolved = resolve(finder, Recipe(location, "", has_siblings=False), contents.tables, folder)
     spec = _build(resolved, options, str(path), folder, adds_channels=contents.adds_channels)
     if options.python and contents.kind == "pyproject":  # the flag chooses among those that the project takes
         spec = replace(
             spec, python=",".join(filter(None, (spec.python, specifier(required_python(folder) or ANY))))
         )
-    if contents.kind == "requirements" and not spec.pip:
+    if contents.kind == "requirements" and not (spec.pip or contents.survey):
         raise invalid(path, "it lists no packages", KINDS)
     # A file with no name that was written for us stands for the active environment, as it does for conda.
-    if chosen or contents.kind == "pyproject" or not contents.is_ours:
-        name = environment_name(spec.name or "", project_folder(path))
+    if contents.names_folder or contents.kind == "pyproject" or not contents.is_ours:
+        name = environment_name(
+            spec.name or "", contents.survey.root if contents.survey else project_folder(path)
+        )
         spec = replace(spec, name=name, has_default_name=not spec.name)
     return replace(
         spec,
@@ -63,12 +68,14 @@ def load_spec(
         hashes=contents.hashes,
         project=contents.project,
         relative_paths=(*spec.relative_paths, *([folder] if contents.project else [])),
-        findings=(*chosen, *spec.findings, *contents.findings, *finder.findings),
+        inferred=contents.inferred,
+        survey=contents.survey,
+        findings=(*contents.findings, *spec.findings, *finder.findings),
     )
 
 
 def load_recipe(
-    name: str, options: ReadOptions = _NO_FLAGS, *, recipe_sources: Iterable[str] = (), offline: bool = False
+    name: str, options: ReadOptions = NO_FLAGS, *, recipe_sources: Iterable[str] = (), offline: bool = False
 ) -> Spec:
     """Read a recipe, given by name, path or URL, as a spec of its own."""
 

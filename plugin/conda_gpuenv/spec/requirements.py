@@ -16,6 +16,7 @@ from conda_gpuenv.spec.problems import BadValue, quoted
 # MatchSpec takes "numpy pandas" for one package, and silently drops "[extra]" and "(>=1)".
 _MISREAD = re.compile(r"^[\w.+-]+(?:\s+[a-zA-Z]|\s*\([<>=!~])|\[[^=]*$")
 _URL = re.compile(r"[a-z][a-z0-9+]*://\S+|file:\S+", re.I)
+GIT_URL = re.compile(r"git\+(?P<url>\w+://[^/\s]*/[^@#\s]*)(?:@(?P<ref>[^#\s]+))?")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".conda")
 
 
@@ -111,6 +112,10 @@ def split_marker(line: str) -> tuple[str, Marker | None]:
 def with_marker(line: str, marker: Marker | None) -> str:
     """`line`, which has no marker yet. The space keeps the semicolon out of a URL."""
     return f"{line} ; {marker}" if marker else line
+
+
+def with_commit(line: str, commit: str) -> str:
+    return GIT_URL.sub(lambda found: f"git+{found['url']}@{commit}", line, count=1)
 
 
 def parse_limit(text: str) -> str:

@@ -11,11 +11,14 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from conda_gpuenv.catalog.classify import split_version
 from conda_gpuenv.credentials import MASK, URL_IN_REQUIREMENT, conceal, disarm, expand
 from conda_gpuenv.models.findings import Code, redact, warning
 from conda_gpuenv.models.spec import (
     CudaSpec,
+    FolderBuild,
     FrameworkSpec,
     ReadOptions,
     SourceSettings,
@@ -63,6 +66,8 @@ def _with_implied_keys(tables: dict[str, Any]) -> dict[str, Any]:
             if cuda:
                 limits = tables.setdefault("cuda", {})
                 limits["version"] = ranges.both(limits.get("version", ranges.ANY), cuda)
+    for build in tables.get("builds", {}).values():
+        build.setdefault("path", ".")
     conda = tables.get("dependencies", {}).get("conda", [])
     for entry in [entry for entry in conda if parse_conda(entry).name == "python"]:
         python = parse_conda(entry)
@@ -82,6 +87,8 @@ def _path_in(setting: Setting) -> str | None:
         return None
     if setting.key == PIP:
         return project_path(value)
+    if setting.key[::2] == ("builds", "path"):
+        return value
     if setting.key == FIND_LINKS:
         return None if is_url(value) else value
     return value if setting.key[0] == "sources" and value[0] in "./~" else None
@@ -193,6 +200,10 @@ def build_spec(resolved: Resolved, file: str, folder: Path, *, is_recipe: bool) 
         pip=tuple(dependencies.get("pip", ())),
         constraints=tuple(dependencies.get("constraints", ())),
         overrides=tuple(dependencies.get("overrides", ())),
+        builds=tuple(
+            FolderBuild(name=canonicalize_name(name), **build)
+            for name, build in tables.get("builds", {}).items()
+        ),
         as_of=date.fromisoformat(tables["as-of"]) if "as-of" in tables else None,
         sources=_source_settings(tables.get("sources", {})),
         variables=concealed(tables.get("variables", {})),

@@ -113,6 +113,14 @@ class Target(_Table):
     cpu: fields.Switch = _key("true for a machine without an NVIDIA card, which gets CPU builds.")
 
 
+class Build(_Table):
+    short_for = "path"
+
+    path: fields.Line = _key("The folder. Default: the spec's own.")
+    mode: fields.Mode = _key("in-place runs `setup.py build_ext --inplace`. Default: wheel.")
+    optional: fields.Switch = _key("Whether its failure is only a warning.")
+
+
 def _framework_table(value: Any) -> Any:
     """A list of names, each with an optional range ("torch>=2"), stands for the table."""
     if not isinstance(value, dict):
@@ -137,6 +145,9 @@ class SpecFile(_Table):
     ] = _key("GPU builds to install. The first has first pick of its version.")
     cuda: Annotated[Cuda, _ONE_VERSION] = _key("Limits on the choice; enough by itself, with no framework.")
     dependencies: Dependencies = _key("Other packages.")
+    builds: dict[fields.Line, Annotated[Build, _ONE_TEXT]] = _key(
+        "Folders to build, by their package's name, without what they depend on."
+    )
     sources: Sources = _key("Default: your conda and pip configuration.")
     variables: dict[fields.VariableName, fields.Text] = _key("Set on activation, as literal text.")
     targets: dict[fields.Line, Target] = _key("Machines other than this one, by name.")
@@ -146,10 +157,11 @@ _TABLES: dict[str, type[_Table]] = {
     "frameworks": FrameworkTable,
     "cuda": Cuda,
     "dependencies": Dependencies,
+    "builds": Build,
     "sources": Sources,
     "targets": Target,
 }
-_NAMED = ("frameworks", "targets")  # these hold one table for each name
+_NAMED = ("frameworks", "builds", "targets")  # these hold one table for each name
 
 
 def json_schema() -> dict[str, Any]:

@@ -44,7 +44,7 @@ def toml_sections(settings: Iterable[Setting]) -> dict[Key, list[str]]:
         is_empty_table = values[0].value == {}
         if is_empty_table and key in parents:
             continue
-        if key[0] == "targets":
+        if key[0] in ("builds", "targets"):
             table = key[:2]
         elif len(key) > 1 or is_empty_table:
             table = key[:1]

@@ -12,33 +12,33 @@ from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, error
 from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec.documents import read_text
 from conda_gpuenv.spec.flags import apply_flags
-from conda_gpuenv.spec.folders import choose_file
 from conda_gpuenv.spec.merging import tables_of
 from conda_gpuenv.spec.problems import MAX_FINDINGS, invalid
 from conda_gpuenv.spec.readers.conda_list import channel_name
-from conda_gpuenv.spec.readers.kinds import KINDS, read_contents
+from conda_gpuenv.spec.readers.file_contents import FileContents
+from conda_gpuenv.spec.readers.kinds import KINDS
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.recipes.lookup import Recipe
 from conda_gpuenv.spec.resolving import settings_in
 
 
-def read_listing(path: Path, folder: Path, options: ReadOptions) -> tuple[dict[str, Any], list[Finding]]:
+def read_listing(
+    path: Path, contents: FileContents, folder: Path, options: ReadOptions
+) -> tuple[dict[str, Any], list[Finding]]:
     """Return the packages and sources in `path`, with paths made relative to `folder`, and what is left out.
 
     Lines that cannot be read become warnings. Raises Refusal if they outnumber the packages.
     """
-    path, findings = choose_file(path)
-    text = read_text(path)
-    contents = read_contents(text, path, options, allow_reserved=True)
+    text = read_text(path) if path.is_file() else ""
     if contents.kind == "spec":
         raise invalid(path, "it is a spec already", "Copy it, or name it under `extends`.")
     tables, faults = contents.tables, errors(contents.findings)
     package_count = sum(map(len, tables.get("dependencies", {}).values()))
     if len(faults) > package_count:
         raise Refusal(*faults[:MAX_FINDINGS])
-    if not (package_count or {"frameworks", "cuda", "extends"} & tables.keys()):
+    if not (package_count or {"frameworks", "cuda", "builds", "extends"} & tables.keys()):
         raise invalid(path, "it lists no packages", KINDS)
-    findings += [replace(f, severity=Severity.WARNING) if f.is_error else f for f in contents.findings]
+    findings = [replace(f, severity=Severity.WARNING) if f.is_error else f for f in contents.findings]
     if contents.project:
         tables.setdefault("dependencies", {}).setdefault("pip", []).append("-e .")
     if contents.hashes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conda_gpuenv.models.findings import Finding
-from conda_gpuenv.models.spec import FileKind
+from conda_gpuenv.models.spec import FileKind, Inference, Survey
 
 
 @dataclass(frozen=True)
@@ -19,3 +19,6 @@ class FileContents:
     adds_channels: bool = False  # conda puts the configured channels after the file's
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # as in Spec
     project: str | None = None  # as in Spec
+    names_folder: bool = False  # a folder was given, and names the environment unless the file does
+    inferred: tuple[Inference, ...] = ()  # as in Spec
+    survey: Survey | None = None
