@@ -14,15 +14,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 TABLE = Path(__file__).parents[1] / "plugin/conda_gpuenv/project/data/conda-forge-modules.txt"
-HEADER = "# From conda-forge's mapping of PyPI's names, as conda-pypi ships it (MIT). tools/write_modules.py writes it.\n"
+HEADER = "# From conda-forge's mapping of PyPI's names, as conda-pypi ships it (MIT).\n"
 MOST = 4000
 # A project that lacks a module of such a name means its own, or a part of a namespace.
 AMBIGUOUS = """acme affine axes azure box build bytecode can channels clr colored colors comm config construct
 coverage daemon databases databricks dataset dbt decorator diagrams distro docker editor environ envs events
 executing face factory fluent formulaic fs functional google helpers inject installer limits lit locate magic
 material milvus molecule monotonic outcome particle paste polling priority progress promise public realtime
-responses result retry roman schedule schema secure segment slicer storages tld toposort tree triad us validators
-visions west"""
+responses result retry roman schedule schema secure segment slicer storages tld toposort tree triad us
+validators visions west"""
 
 
 def main(ranking: str) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.spec import ReadOptions
-from conda_gpuenv.spec.intent import needed_frameworks
+from conda_gpuenv.project.unlisted import needed_frameworks
 from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.storage import tomllib
 
@@ -148,26 +148,6 @@ def test_uvs_other_sources(read, write, source, line):
 )
 def test_a_fault_names_its_place(read, name, text, options, said):
     assert said in refused(read, name, text, **options)
-
-
-@pytest.mark.parametrize(
-    ("files", "taken"),
-    [
-        ({"requirements.txt": "six", "requirements-dev.txt": "a", "pyproject.toml": "[tool.black]"}, 0),
-        ({"environment.yaml": "dependencies: [pip: [-r requirements.txt]]", "requirements.txt": "six"}, 0),
-        ({"spec.toml": 'python = "3.12"', "requirements.txt": "six"}, 0),
-        ({"requirements_gpu.txt": "six"}, 0),
-        ({"requirements.txt": "six", "pyproject.toml": PYPROJECT}, "requirements.txt, pyproject.toml"),
-        ({"README.md": ""}, "holds no requirements.txt"),
-    ],
-)
-def test_a_folder(write, files, taken):
-    paths = [write(f"app/{name}", text) for name, text in files.items()]
-    if isinstance(taken, str):
-        assert taken in refused(load_spec, paths[0].parent)
-    else:
-        spec = load_spec(paths[0].parent)
-        assert (spec.file, spec.name, spec.findings[0].message) == (str(paths[0]), "app", f"Read {paths[0]}.")
 
 
 def test_channel_flags(read):

@@ -46,6 +46,12 @@ def show_plan(plan: Plan, *, packages: bool = False) -> None:
         rows += [(p.name, p.version, p.kind, p.origin, size(p.size)) for p in plan.pip]
         print_table(["package", "version", "build", "from", "size"], rows)
         terminal.print()
+    if plan.inferred:
+        terminal.print("Inferred from the project\n", style="bold")
+        print_table(
+            ["what", "from", "why"], [(each.name, each.source, each.reason) for each in plan.inferred]
+        )
+        terminal.print()
     if plan.adapted:
         terminal.print("Changes to the file's pins\n", style="bold")
         changes = [(a.name, a.asked or "any", a.chosen or "left out", a.reason) for a in plan.adapted]
@@ -151,7 +157,7 @@ def _rejection_rows(rejected: Sequence[Rejection]) -> Iterator[tuple[str, str, s
 
 
 def unimportable(result: InstallResult) -> str:
-    return f"{listed([failure.package for failure in result.failed_imports])} cannot be imported"
+    return f"{listed(list(dict.fromkeys(failure.package for failure in result.failed_imports)))} cannot be imported"
 
 
 def install_fields(result: InstallResult) -> dict[str, object]:

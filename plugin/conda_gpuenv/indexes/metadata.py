@@ -93,8 +93,14 @@ def read_metadata(network: Network, file: IndexFile) -> Metadata:
     return Metadata(requirements, [extra.replace("_", "-") for extra in fields[1]])
 
 
-def wheel_files(network: Network, url: str) -> list[str]:
+@contextmanager
+def open_wheel(network: Network, url: str) -> Iterator[zipfile.ZipFile]:
     with _reading(url), open_file(network, url) as stream, zipfile.ZipFile(stream) as wheel:
+        yield wheel
+
+
+def wheel_files(network: Network, url: str) -> list[str]:
+    with open_wheel(network, url) as wheel:
         return wheel.namelist()
 
 

@@ -11,6 +11,7 @@ from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.constraints import Constraint
 from conda_gpuenv.models.findings import Finding, Refusal
 from conda_gpuenv.models.machine import Machine
+from conda_gpuenv.models.spec import Inference
 from conda_gpuenv.models.versions import numbers
 
 
@@ -110,6 +111,7 @@ class Plan:
     findings: tuple[Finding, ...] = ()  # warnings and notes
     adapted: tuple[Adaptation, ...] = ()
     constraints: tuple[Constraint, ...] = ()  # all that the solvers were given; a lock keeps none
+    inferred: tuple[Inference, ...] = ()
 
     @property
     def builds(self) -> list[Build]:
@@ -147,6 +149,7 @@ class Plan:
             },
             "toolchain": {"nvcc": self.nvcc, "gpus": gpus} if self.nvcc else None,
             "adapted": [asdict(adaptation) for adaptation in self.adapted],
+            "inferred": [inference.to_json() for inference in self.inferred],
             "packages": conda + pip,
             "rejected": [rejection.to_json() for rejection in self.rejected],
         }

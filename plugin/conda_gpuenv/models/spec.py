@@ -125,6 +125,7 @@ class Inference:
     source: str  # the file and line that called for it
     requirement: str = ""  # the line of the spec that it became, if any
     module: str = ""  # that its file must be seen to hold
+    key: str = "pip"  # the field of the spec that has the line
 
     def to_json(self) -> dict[str, str]:
         return {"name": self.name, "reason": self.reason, "source": self.source}
@@ -187,6 +188,11 @@ class Spec:
     kind: FileKind = "spec"
     has_default_name: bool = False  # `name` is the folder's, and so differs between checkouts
     options: ReadOptions = ReadOptions()  # that it was read with; paths are absolute, URLs in reference form
+
+    @property
+    def day(self) -> date | None:
+        """That which is given, else that of the folder's history."""
+        return self.as_of or (self.survey.day if self.survey else None)
 
     def place(self, key: str) -> str:
         """How a message names a key such as cuda.version. Other kinds of file lack it, and go by name."""

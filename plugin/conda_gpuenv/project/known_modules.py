@@ -24,7 +24,9 @@ def _tables() -> dict[str, Any]:
 def _holders() -> dict[str, list[str]]:
     lines = (_DATA / "conda-forge-modules.txt").read_text(encoding="utf-8").splitlines()[1:]
     rows = map(str.split, (*lines, *_tables()["same-name"].split()))
-    holders: dict[str, list[str]] = {row[0]: [canonicalize_name(row[-1])] for row in rows} | _tables()["holders"]
+    holders: dict[str, list[str]] = {row[0]: [canonicalize_name(row[-1])] for row in rows} | _tables()[
+        "holders"
+    ]
     for package in packages().values():
         for module in package.modules:
             names = sorted((*package.distributions, *package.twins), key=len)

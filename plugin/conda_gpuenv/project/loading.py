@@ -53,9 +53,8 @@ def load_project(
     root = contents.survey and Path(os.path.relpath(contents.survey.root, file.parent)).as_posix()
     options = replace(options, project_root=root or None)
     spec = spec_of(file, contents, options, recipe_sources=recipe_sources, offline=offline)
-    day = spec.as_of or (spec.survey and spec.survey.day)
-    if options.adapt and spec.survey and day:
+    if options.adapt and spec.survey and spec.day:
         from conda_gpuenv.project.repository import with_commits_of
 
-        return with_commits_of(spec, day, offline=offline)
+        return with_commits_of(spec, spec.day, offline=offline)
     return spec

@@ -108,8 +108,8 @@ class Outline:
         limits = [*map(range_of, others), self.get("frameworks", name, "version") or ranges.ANY]
         return all(ranges.overlap(limit, range_of(line)) for limit in limits)
 
-    def infer(self, name: str, reason: str, source: str, requirement: str = "", module: str = "") -> None:
-        self.inferred.append(Inference(redact(name), reason, source, requirement, module))
+    def infer(self, name: str, reason: str, source: str) -> None:
+        self.inferred.append(Inference(name, reason, source))
 
     def add(self, key: Key, text: str, reason: str, source: str, module: str = "") -> None:
         """Add a requirement or a limit, unless it adds nothing or contradicts what is set."""
@@ -128,7 +128,8 @@ class Outline:
                 return
         if not any(setting.key == key and setting.value == text for setting in self.settings):
             self.set(key, text)
-            self.infer(line.name if line else text, reason, source, text, module)
+            name = distribution_of(text) if key != CONDA or not line else line.name
+            self.inferred.append(Inference(name or redact(text), reason, source, text, module, key[-1]))
 
     def limit_python(self, wanted: str, reason: str = "", source: str = "") -> None:
         before = self.get(*PYTHON) or ranges.ANY

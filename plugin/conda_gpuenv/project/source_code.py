@@ -1,4 +1,4 @@
-"""Find the imports in Python source. A pattern does it: parsing is twenty times slower, and fails on old code."""
+"""Find the imports in Python source. A pattern does it: parsing is far slower, and fails on old code."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 _IMPORT = re.compile(
-    r"\n([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|(?:[^\n#;\\]|\\\n)+)|import[ \t]+([\w., \t]+)"
-    r"(?:;[ \t]*((?:from|import)[^\n#]*)|(?=[\n#;])))"
+    r"\n([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|(?:[^\n#;\\]|\\\n)+)"
+    r"|import[ \t]+([\w., \t]+)(?:;[ \t]*((?:from|import)[^\n#]*)|(?=[\n#;])))"
 )
 _GIVES_UP = re.compile(r"\b(?:raise|exit)\b")
 
@@ -66,7 +66,9 @@ def _need(text: str, start: int, indent: int) -> tuple[Need, str]:
             continue
         indent = len(line) - len(opener)
         if opener.startswith("try"):
-            handler = re.compile(rf"\n[ \t]{{{indent}}}except.*((?:\n(?:[ \t]{{{indent + 1}}}.*)?)*)").search(text, start)
+            handler = re.compile(rf"\n[ \t]{{{indent}}}except.*((?:\n(?:[ \t]{{{indent + 1}}}.*)?)*)").search(
+                text, start
+            )
             if handler and not _GIVES_UP.search(handler[0]):
                 other = next(imports_in(re.sub(r"\n\s+", "\n", handler[1])), None)
                 return Need.GUARDED, other.module if other and not indent else ""

@@ -75,7 +75,7 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
         hashes={key: hashes for part in parts for key, hashes in part.hashes.items()},
         project=next((part.project for part in parts if part.project), None),
         names_folder=True,
-        inferred=tuple(outline.inferred),
+        inferred=tuple(each for each in outline.inferred if not (options.python and each.name == "python")),
         survey=found,
     )
 

@@ -16,7 +16,7 @@ from conda_gpuenv.spec.documents import read_text
 _CODE = (".py", ".pyx", ".cu", ".sh", ".toml")
 _TEXT = (".md", ".rst", ".txt", ".in", ".yml", ".yaml", ".cfg", "dockerfile")
 _SKIPPED = re.compile(r"\..*|__pycache__|node_modules|site-packages|.*\.egg-info")
-_ENVIRONMENT_MARKS = {"conda-meta", "pyvenv.cfg"}
+ENVIRONMENT_MARKS = {"conda-meta", "pyvenv.cfg"}
 _ASIDE = re.compile(
     r"(?:^|/)(?:docs?|tests?|testing|test_\w+|examples?|notebooks|benchmarks?|build|contrib|projects|deploy\w*"
     r"|third.?party|3rd.?party|extern(?:al)?|vendor)(?:/|$)",
@@ -63,9 +63,11 @@ class Tree:
                 entries += listing
             elif len(entries) == _ENTRIES_WITHOUT_CODE:
                 return patience - 1
-        if not entries or (folder and any(entry.name in _ENVIRONMENT_MARKS for entry in entries)):
+        if not entries or (folder and any(entry.name in ENVIRONMENT_MARKS for entry in entries)):
             return patience - 1
-        kept = (entry for entry in entries if entry.name.lower().endswith(_CODE + _TEXT) or "." not in entry.name)
+        kept = (
+            entry for entry in entries if entry.name.lower().endswith(_CODE + _TEXT) or "." not in entry.name
+        )
         self.folders[folder] = sorted(entry.name for entry in kept if entry.is_file())
         left = patience - 1
         for name in sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False)):

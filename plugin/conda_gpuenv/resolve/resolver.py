@@ -110,7 +110,7 @@ class Resolver:
 
     @cached_property
     def _committed(self) -> date | None:
-        return last_commit_day(Path(self.spec.file))
+        return self.spec.survey.day if self.spec.survey else last_commit_day(Path(self.spec.file))
 
     def _causes(self, last: Attempt) -> Iterator[Finding]:
         problem, gave_up, conflict = last.problem, is_out_of_time(last.problem), main_conflict(last)
@@ -150,7 +150,8 @@ class Resolver:
 
     def _notes_on_the_day(self, plan: Plan, day: date | None) -> Iterator[Finding]:
         if day and not self.spec.as_of:
-            message = f"The releases of {day} are preferred, the day of the last commit to {self.spec.file}."
+            changed = "its code or its dependencies" if self.spec.survey else self.spec.file
+            message = f"The releases of {day} are preferred, the day of the last commit to {changed}."
             yield note(message, "Choose another day with --as-of.")
         names = [package.name for package in plan.pip if package.origin == "index"] if day else []
         if names and not any(r.day for name in names for r in releases_of(self.network, name).values()):

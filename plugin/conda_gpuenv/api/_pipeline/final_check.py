@@ -6,6 +6,7 @@ from pathlib import Path
 from conda_gpuenv.api.values import InstallOptions
 from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
+from conda_gpuenv.doctor.run.entry_points import check_entry_points
 from conda_gpuenv.install import apply
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile import Lock
@@ -22,6 +23,8 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
             return [note("The environment was not checked.", f"Run {doctor_command(prefix, '--run')}.")]
         with progress.step("Checking"):
             findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan))
+            if isinstance(source, Spec) and source.survey and not errors(findings):
+                findings += check_entry_points(prefix, source.survey)
         # The plan has already said which frameworks come only as a dependency's CPU build.
         findings = [f for f in findings if (f.code, f.severity) != (Code.CPU_BUILD, Severity.INFO)]
         if errors(findings):

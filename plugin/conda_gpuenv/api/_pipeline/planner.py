@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,11 +20,13 @@ from conda_gpuenv.machine.targets import current_machine
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan, Preferences
-from conda_gpuenv.models.spec import ReadOptions, Spec
+from conda_gpuenv.models.spec import Inference, ReadOptions, Spec
+from conda_gpuenv.project.loading import load_project
 from conda_gpuenv.resolve.hashes import check_hashes, hashes_by_name
 from conda_gpuenv.resolve.locked import choose_locked_plan
-from conda_gpuenv.spec.loading import load_recipe, load_spec
+from conda_gpuenv.spec.loading import load_recipe
 from conda_gpuenv.spec.problems import choices
+from conda_gpuenv.storage import recall, remember
 
 if TYPE_CHECKING:
     from conda_gpuenv.install.user_pins import UserPin
@@ -51,7 +53,9 @@ def read_spec(request: Request, text: str | None = None) -> Spec:
     sources, offline = request.settings.recipe_sources, request.settings.offline
     if request.recipe:
         return load_recipe(request.recipe, request.options, recipe_sources=sources, offline=offline)
-    return load_spec(str(request.file), request.options, recipe_sources=sources, offline=offline, text=text)
+    return load_project(
+        str(request.file), request.options, recipe_sources=sources, offline=offline, text=text
+    )
 
 
 class Planner:
@@ -95,6 +99,7 @@ class Planner:
             other.request = self.request.with_options(options)
             other.source = read_spec(other.request, self.text)
             vars(other).pop("resolver", None)
+            vars(other).pop("cures", None)
             if other.source.sources != self.source.sources:
                 vars(other).pop("network", None)
         return other
@@ -114,7 +119,42 @@ class Planner:
         from conda_gpuenv.resolve.resolver import Resolver  # slow to import, and a lock needs none
 
         ask_vendors = self.network.settings.ask_vendors is not False
-        return Resolver(self.spec, self.network, ask_vendors=ask_vendors)
+        spec = self.spec
+        if spec.inferred or self.cures:
+            from conda_gpuenv.resolve.adapt.cures import confirmed, with_cure
+
+            spec = confirmed(spec, self.network)
+            self.notes += spec.findings[len(self.spec.findings) :]
+            spec = reduce(with_cure, self.cures, spec)
+        return Resolver(spec, self.network, ask_vendors=ask_vendors)
+
+    @cached_property
+    def cures(self) -> tuple[Inference, ...]:
+        """What failed imports have taught about this spec, so that a plan, a lock and `init` have it too."""
+        known = recall("cures", self._cures_key) if self.spec.options.adapt else None
+        return tuple(Inference(*fields) for fields in known or ())
+
+    @property
+    def _cures_key(self) -> str:
+        spec = self.spec
+        asked = (
+            spec.python,
+            spec.frameworks,
+            spec.cuda,
+            spec.conda,
+            spec.pip,
+            spec.constraints,
+            spec.overrides,
+        )
+        return repr((spec.folder, asked, spec.sources, spec.as_of, spec.survey))
+
+    def learn(self, cures: Sequence[Inference]) -> None:
+        days, self.cures = self.resolver.days, tuple(cures)
+        del self.resolver
+        self.resolver.days = days
+
+    def remember_cures(self) -> None:
+        remember("cures", self._cures_key, list(map(astuple, self.cures)))
 
     @cached_property
     def here(self) -> Detection:
@@ -251,7 +291,8 @@ class Planner:
         keep = within_pins(keep, self.pins)
         with self.progress.step(step):
             try:
-                return resolver.resolve(machine, replace(keep, pins=tuple(p.limit for p in self.pins)))
+                plan = resolver.resolve(machine, replace(keep, pins=tuple(p.limit for p in self.pins)))
+                return replace(plan, inferred=resolver.spec.inferred)
             except Refusal:
                 if self.pins:  # a plan without them shows which of them is the cause, if any
                     require_pins_met(resolver.resolve(machine, keep).conda, self.pins)

@@ -23,7 +23,13 @@ def create(
     progress: Progress = SILENT,
 ) -> InstallResult:
     """Make an environment at `prefix`, or else by `name` or the file's. A refusal leaves nothing behind."""
-    planner, dry_run = Planner(request, progress), request.settings.dry_run
+    dry_run, checked_out = request.settings.dry_run, []
+    if request.file and request.adapt and not dry_run:
+        from conda_gpuenv.project.repository import check_out_submodules  # slow to import
+
+        checked_out = list(check_out_submodules(Path(request.file).expanduser()))
+    planner = Planner(request, progress)
+    planner.notes += checked_out
     path = request.settings.find_prefix(prefix, name or planner.source.name)
     with recovered(path, dry_run=dry_run, creating=True) as earlier:
         planner.notes += earlier

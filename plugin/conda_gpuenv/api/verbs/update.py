@@ -8,6 +8,7 @@ from pathlib import Path
 from conda_gpuenv.api._pipeline.environments import chosen_prefix, environment_of
 from conda_gpuenv.api._pipeline.holding import held_in, names_to_upgrade
 from conda_gpuenv.api._pipeline.installation import Confirm, InstallResult, Update
+from conda_gpuenv.api._pipeline.mending import mend_imports
 from conda_gpuenv.api._pipeline.origins import origin_with_spec, planner_from_origin
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api._pipeline.revision import Revision
@@ -51,7 +52,10 @@ def update(
             planner = planner_from_origin(request, path, progress, needs_spec=upgrades)
         planner.notes += earlier
     if upgrade or not upgrade_packages:
-        return Update(planner, path, options, upgrade=upgrade, rebuild=as_tuple(rebuild)).run(confirm)
+        result = Update(planner, path, options, upgrade=upgrade, rebuild=as_tuple(rebuild)).run(confirm)
+        if planner.request.adapt and result.failed_imports:
+            return mend_imports(result, planner, lambda: Update(planner, path, options, verb=None).run(None))
+        return result
     require_updatable(path)
     moving = names_to_upgrade(as_tuple(upgrade_packages), [held_in(path)])
     origin = None if request.has_source else origin_with_spec(path)

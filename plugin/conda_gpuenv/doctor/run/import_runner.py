@@ -20,11 +20,18 @@ def describe(error: BaseException) -> "dict[str, object]":
     files = [frame.filename for frame in frames]
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     # The module that lacks the name or the submodule is in no frame.
-    named = re.search(r"(?:^module|name '\w+' from) '([\w.]+)'", str(error))
-    lacking = sys.modules.get(named.group(1) if named else (missing or "").rpartition(".")[0])
-    files.append(getattr(lacking, "__file__", None) or getattr(error, "path", None) or "")
-    text = traceback.format_exception_only(type(error), error)[-1]
-    return {"error": text, "files": list(map(str, files)), "missing": missing}
+    imported = re.search(r"import name '(\w+)' from '([\w.]+)'", str(error))
+    used = re.search(r"^module '([\w.]+)' has no attribute '(\w+)'", str(error))
+    module, name = (missing or "").rpartition(".")[::2]
+    module, name = imported.group(2, 1) if imported else used.group(1, 2) if used else (module, name)
+    files.append(getattr(sys.modules.get(module), "__file__", None) or getattr(error, "path", None) or "")
+    return {
+        "error": traceback.format_exception_only(type(error), error)[-1],
+        "files": list(map(str, files)),
+        "lines": [frame.lineno for frame in frames],
+        "missing": missing,
+        "lacking": [module, name] if module else [],
+    }
 
 
 def main(packages: str, seconds: str, answers: str) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ class ImportFailure(Finding):
     # The owners of the traceback's files, innermost last, then that of the module which lacks the name.
     culprits: tuple[str, ...] = ()
     missing_module: str | None = None
+    lacking: tuple[str, ...] = ()  # a module that is there, and the name or submodule that it lacks
+    place: str = ""  # the file and line in a project that led to it
 
 
 @dataclass(frozen=True)
@@ -94,17 +97,27 @@ def _gpu_modules(installed: InstalledGpuPackage, environment: Environment) -> li
     return modules
 
 
+@contextmanager
+def importing_variables(shell: Shell) -> Iterator[tuple[dict[str, str], Path]]:
+    """With a scratch folder for a home, since many imports write settings and caches."""
+    with (
+        child_variables(shell) as variables,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        yield variables | dict.fromkeys(_HOMES, folder), Path(folder)
+
+
+def error_in(answer: Mapping[str, Any]) -> str:
+    return printable(" ".join(answer.get("error", "").split()))[:_LONGEST_ERROR]
+
+
 def _import_all(
     python: Path, wanted: Mapping[InstalledPackage, list[str]], shell: Shell, time_limit: float
 ) -> Iterator[_Failed]:
     """One process imports package after package, and a new one takes over after each failure."""
     left, runner = list(wanted), _RUNNER.read_text(encoding="utf-8")
-    with (
-        child_variables(shell) as variables,
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-    ):
-        variables |= dict.fromkeys(_HOMES, folder)  # many imports write settings and caches
-        answers = Path(folder, "answers")
+    with importing_variables(shell) as (variables, folder):
+        answers = folder / "answers"
         while left:
             answers.write_text("")
             modules = json.dumps([wanted[package] for package in left])
@@ -120,12 +133,12 @@ def _import_all(
 
 def _explained(failed: _Failed, environment: Environment, severity: Severity) -> ImportFailure:
     package, missing = failed.package, failed.answer.get("missing")
-    error = printable(" ".join(failed.answer.get("error", "").split()))[:_LONGEST_ERROR]
+    error = error_in(failed.answer)
     message = f"{package.name} {package.version} cannot be imported: {error}"
     if not failed.answer:
         error = f"Python {describe_status(failed.status or 0)}."
         message = with_output(message + error, failed.output)
-    culprits = _owners(failed.answer.get("files", ()), environment)
+    culprits = owners_of(failed.answer.get("files", ()), environment)
     pair = [f"{each.name} {each.version}" for each in [package, *culprits][-2:]]
     code = Code.PYTHON_DEPENDENCY
     if hint := machine_hint(failed.output) or system_hint(failed.output):
@@ -145,10 +158,11 @@ def _explained(failed: _Failed, environment: Environment, severity: Severity) ->
         error=error,
         culprits=tuple(each.name for each in culprits),
         missing_module=missing,
+        lacking=tuple(failed.answer.get("lacking", ())),
     )
 
 
-def _owners(files: Iterable[str], environment: Environment) -> list[InstalledPackage]:
+def owners_of(files: Iterable[str], environment: Environment) -> list[InstalledPackage]:
     """The packages that own `files`, each at the place of its last one. Python's own files do not count."""
     site, found = environment.site_packages, dict[InstalledPackage, None]()
     for file in map(Path, files):

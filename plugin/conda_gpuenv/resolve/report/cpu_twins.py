@@ -8,7 +8,7 @@ from conda_gpuenv.catalog.frameworks import Framework, frameworks
 from conda_gpuenv.models.findings import Code, Finding, note, warning
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Spec
-from conda_gpuenv.spec.intent import needed_frameworks
+from conda_gpuenv.project.unlisted import needed_frameworks
 from conda_gpuenv.spec.requirements import pip_name
 
 
