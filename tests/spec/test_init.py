@@ -266,7 +266,10 @@ def test_from_an_environment(gpuenv, write, tmp_path):
 def test_what_is_left_out_is_in_the_file_and_on_the_screen(write, tmp_path, capsys):
     assert main(["init", "--from", str(write("requirements.txt", "paddlepaddle==2.6.2"))]) == 0
     assert "paddlepaddle==2.6.2" in capsys.readouterr().err
-    assert "paddlepaddle==2.6.2" in (tmp_path / "spec.toml").read_text().partition("# Not carried over:")[2]
+    assert (
+        "paddlepaddle==2.6.2"
+        in (tmp_path / "spec.toml").read_text().partition("# Added, changed or left out:")[2]
+    )
 
 
 @given(text=st.text())

@@ -51,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-d", "--dry-run", action="store_true", help="Print the spec and write nothing.")
     options.add_reading(parser)
     options.add_machine(parser)
+    parser.add_argument("--cpu", action="store_true", help="With --adapt: for a machine without a GPU.")
     options.add_offline(parser)
     options.add_output(parser)
 
@@ -101,6 +102,9 @@ def _tables(args: argparse.Namespace, folder: Path) -> tuple[dict[str, Any], lis
         if reading.adapt:
             adapted = _adapt(args, reading)
             listed = with_pins_of(listed, adapted.spec)
+            findings += [
+                note(f"{each.name}, from {each.source}: {each.reason}") for each in adapted.plan.inferred
+            ]
             findings += [note(f"{change}. {change.reason}") for change in adapted.plan.adapted]
     elif prefix := args.listing or options.read_prefix(args):
         listed, findings = read_installed(prefix.absolute()), []
@@ -115,7 +119,9 @@ def _tables(args: argparse.Namespace, folder: Path) -> tuple[dict[str, Any], lis
 
 def _adapt(args: argparse.Namespace, reading: ReadOptions) -> AdaptResult:
     settings = options.read_settings(args)
-    request = api.Request(args.listing.expanduser(), machine=options.read_machine(args), settings=settings)
+    request = api.Request(
+        args.listing.expanduser(), machine=options.read_machine(args), cpu=args.cpu, settings=settings
+    )
     return api.adapt(request.with_options(reading), progress=Terminal(settings, json=args.json))
 
 

@@ -157,7 +157,8 @@ def _rejection_rows(rejected: Sequence[Rejection]) -> Iterator[tuple[str, str, s
 
 
 def unimportable(result: InstallResult) -> str:
-    return f"{listed(list(dict.fromkeys(failure.package for failure in result.failed_imports)))} cannot be imported"
+    names = dict.fromkeys(failure.package for failure in result.failed_imports)
+    return f"{listed(list(names))} cannot be imported"
 
 
 def install_fields(result: InstallResult) -> dict[str, object]:

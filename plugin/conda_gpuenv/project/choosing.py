@@ -56,7 +56,9 @@ def choose(tree: Tree, instructions: Instructions) -> Choice:
     own = [file for file in lists if _home_of(file) in homes]
     taken = [file for file in own if file.endswith("ml") and has_gpuenv_key(tree.root / file)][:1]
     packages = [home for home in homes if is_package(tree, home)]
-    if not taken and not any("[tool.gpuenv" in tree.text(join(home, "pyproject.toml")) for home in packages):
+    if not (packages or own):  # a backend may find all by itself
+        packages = [home for home in homes if "build-system" in tree.text(join(home, "pyproject.toml"))]
+    if not taken and not any("tool.gpuenv" in tree.text(join(home, "pyproject.toml")) for home in packages):
         usable = [file for file in own if not _words(file) & _FOR_OTHERS] or ([] if packages else own)
         told = _told(instructions)
         usual = [file for home in homes for file in _usual([f for f in usable if _home_of(f) == home])]
@@ -66,8 +68,16 @@ def choose(tree: Tree, instructions: Instructions) -> Choice:
             if any(_rank(file) == 0 for file in told)
             else [*told, *(f for f in usual if not told or _rank(f) == 0)]
         )
+    taken = [file for file in taken if not any(_takes_in(tree, home, file) for home in packages)]
     taken.sort(key=lambda file: not file.endswith("ml") and _rank(file) == 2)
     return Choice(homes, taken, packages, [file for file in own if file not in taken])
+
+
+def _takes_in(tree: Tree, home: str, file: str) -> bool:
+    """Whether the package's dependencies are this very file."""
+    name = re.escape(file.removeprefix(f"{home}/"))
+    pattern = rf"""^(?:dynamic\.)?dependencies\b[^#\n]*\bfile\s*=[^#\n]*["']{name}["']"""
+    return bool(re.search(pattern, tree.text(join(home, "pyproject.toml")), re.M))
 
 
 def _is_list(tree: Tree, file: str) -> bool:

@@ -214,7 +214,7 @@ def is_package(tree: Tree, folder: str) -> bool:
     names = tree.folders.get(folder, ())
     marks = {
         "setup.py": r"setuptools|distutils|skbuild|cpp_extension",
-        "pyproject.toml": r"^\s*(?:\[(?:project|tool\.poetry|tool\.gpuenv|dependency-groups)\b|project\.)",
+        "pyproject.toml": r"^[\s\[]*(?:project|tool\.poetry|tool\.gpuenv|dependency-groups)\s*[].=]",
         "setup.cfg": r"^\[options\]",
     }
     return any(re.search(marks[name], tree.text(join(folder, name)), re.M) for name in marks if name in names)

@@ -144,12 +144,16 @@ def _merge_package(
     if contents.project:
         outline.settings = [setting for setting in outline.settings if setting not in lines]
     merge_file(outline, package.file, contents)
-    if not contents.project or (
-        not options.adapt and path.parent == outline.folder and package.file.endswith(".toml")
-    ):
+    is_alone = not (options.adapt or choice.lists)
+    if not contents.project or (is_alone and path.parent == outline.folder):
         return contents
     if options.adapt or lines or not compiles(tree, package.folder):
-        outline.build(contents.project, package.folder, "editable", optional=options.adapt)
+        outline.build(
+            contents.project,
+            package.folder,
+            "editable",
+            optional=not is_alone and (options.adapt or not lines),
+        )
         if options.adapt and compiles(tree, package.folder):
             outline.infer(
                 contents.project, "Its compiled modules are built.", join(package.folder, "setup.py")

@@ -59,7 +59,7 @@ def starter_text(tables: Mapping[str, Any], findings: Iterable[Finding] = ()) ->
     ]
     text = toml_text(sections)
     if notes:
-        text += "\n".join(["", comment("Not carried over:"), *notes, ""])
+        text += "\n".join(["", comment("Added, changed or left out:"), *notes, ""])
     return text
 
 

@@ -7,14 +7,14 @@ from typing import Any
 from conda_gpuenv.catalog.libraries import TOOLKIT
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.spec.ranges import version_range
-from conda_gpuenv.spec.requirements import parse_pip
+from conda_gpuenv.spec.requirements import project_path
 
 
 def with_pins_of(listed: dict[str, Any], spec: Spec) -> dict[str, Any]:
     dependencies = listed.get("dependencies", {})
     # Paths stay as they are listed: those of `spec` start at the old file, not at the new one.
-    paths = [line for line in dependencies.get("pip", ()) if not parse_pip(line)]
-    pins = {"conda": spec.conda, "pip": (*filter(parse_pip, spec.pip), *paths)}
+    paths = [line for line in dependencies.get("pip", ()) if project_path(line)]
+    pins = {"conda": spec.conda, "pip": (*(line for line in spec.pip if not project_path(line)), *paths)}
     pins |= {"constraints": spec.constraints, "overrides": spec.overrides}
     tables = listed | {
         "python": version_range(spec.python),

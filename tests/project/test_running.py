@@ -1,0 +1,83 @@
+"""`create -f . --adapt`: the project's imports are run, and what fails is cured or reported."""
+
+import pytest
+
+from support.workspace import names, said
+
+
+@pytest.fixture
+def create(workspace, project):
+    def run(files):
+        return workspace.ok(
+            "create", "-f", project.write(files), "--adapt", "--cpu", "-y", "-p", workspace.prefix
+        )
+
+    return run
+
+
+def test_a_package_is_supplied_only_if_it_is_well_known_and_holds_the_module(workspace, create, project):
+    workspace.index.add("pyyaml", "6.0", {"yaml/__init__.py": ""})
+    workspace.index.add("pillow", "10.0", {"other/__init__.py": ""})
+    workspace.wheel("labprivate", "1.0")
+    answer = create({"demo.py": "import yaml\nimport PIL\nimport labprivate\nopen('RAN', 'w')"})
+    assert (names(answer["plans"][0], "pip"), answer["ready"]) == ({"pyyaml": "6.0"}, False)
+    reason = "The project imports yaml, and does not declare it."
+    assert answer["plans"][0]["inferred"] == [{"name": "pyyaml", "reason": reason, "source": "demo.py:1"}]
+    assert "demo.py:3: `import labprivate` fails: ModuleNotFoundError" in said(answer)
+    assert [path.name for path in project.folder.iterdir()] == ["demo.py"]
+
+
+def test_failures_lead_to_the_missing_package_and_the_nearest_release(workspace, create, project):
+    for number in range(1, 12):
+        code = "def old(): pass" if 2 <= number <= 4 else "# old has gone"
+        workspace.index.add("hub", f"{number}.0", {"hub/__init__.py": code})
+    workspace.index.add("trainer", "1.0", {"trainer/__init__.py": "import tqdm"})
+    workspace.wheel("tqdm", "4.0")
+    files = {"requirements.txt": "hub\ntrainer", "model.py": "import trainer\nfrom hub import old"}
+    answer = create(files | {"train.py": "import model", "README.md": "`python train.py --fast`"})
+    expected = {"hub": "4.0", "trainer": "1.0", "tqdm": "4.0"}
+    assert (names(answer["plans"][0], "pip"), answer["ready"]) == (expected, True)
+    assert {each["name"]: each["source"] for each in answer["plans"][0]["inferred"]}["hub"] == "model.py:2"
+    assert not workspace.ok("update", "-p", workspace.prefix, "-y")["changes"]
+
+    workspace.ok("init", "--from", project.folder, "--adapt", "--cpu")
+    assert names(workspace.ok("plan", "-f", "spec.toml", "--cpu")["plans"][0], "pip") == expected
+
+
+def test_numpys_abi_leads_to_the_numpy_that_fits(workspace, create):
+    workspace.wheel("numpy", "1.26.4")
+    workspace.wheel("numpy", "2.2.0")
+    code = "import numpy\nif numpy.VERSION > '2': raise ValueError('numpy.dtype size changed')"
+    workspace.index.add("old", "1.0", {"old/__init__.py": code}, requires=["numpy"])
+    answer = create({"requirements.txt": "old", "main.py": "import old"})
+    assert (names(answer["plans"][0])["numpy"], answer["ready"]) == ("1.26.4", True)
+
+
+def test_what_cannot_be_cured_comes_with_its_place_and_the_smallest_edit(workspace, create):
+    workspace.index.add("vision", "2.0", {"vision/__init__.py": "", "vision/colors.py": "def gray(): pass"})
+    files = {
+        "requirements.txt": "vision",
+        "main.py": "import lab.data",
+        "lab/data.py": "\nfrom vision.old import gray",
+    }
+    answer = create(files)
+    assert not answer["ready"]
+    assert "In lab/data.py:2, write `from vision.colors import gray`." in said(answer)
+
+
+def test_the_imports_run_without_the_network(workspace, create, serve, tmp_path):
+    server = serve(tmp_path)
+    answer = create(
+        {
+            "main.py": "import lab.weights",
+            "lab/weights.py": f"import urllib.request as r\nr.urlopen('{server.url}')",
+        }
+    )
+    assert not answer["ready"]
+    assert "It wants the network" in said(answer)
+
+
+def test_the_readmes_first_command_is_shown(workspace, project):
+    folder = project.write({"main.py": "import os", "README.md": "```\n$ python main.py --size 2\n```"})
+    _, printed = workspace.text("create", "-f", folder, "--adapt", "--cpu", "-y", "-p", workspace.prefix)
+    assert "first command is: python main.py --size 2" in printed.out
