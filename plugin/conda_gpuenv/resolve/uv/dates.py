@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cache
 from itertools import islice
@@ -37,6 +37,7 @@ from conda_gpuenv.spec.ranges import overlap
 
 _MAX_DEPTH = 30
 _MAX_TRIES = 30  # releases of one package, each way, whose metadata is read to find one that fits
+_MAX_SERIES = 7  # three solves by bisection
 _EXTENSION_LAG = timedelta(days=60)  # until extensions have a release for a new framework
 _NUMPY = "numpy"  # the project's compiled packages were built against the one of their own day
 
@@ -57,10 +58,9 @@ def solve_as_of(
     def solve_near(walked: Mapping[str, Version]) -> UvSolution:
         versions = {name: str(version) for name, version in walked.items() if name not in held}
         order = sorted(versions, key=lambda name: (name not in as_of.versions, name not in listed))
-        wishes = [Wish(name, f"{name}=={versions[name]}") for name in order if not graph.is_fixed(name)]
-        preferring = replace(request, preferences=tuple((versions | held).items()))
+        wishes = [graph.wish(name, walked[name]) for name in order if not graph.is_fixed(name)]
         known = versions | {package.name: package.version for package in expected}
-        return solve_wishing(lambda pins: uv.solve(preferring.within(*pins), machine, known), wishes)[0]
+        return solve_wishing(lambda pins: uv.solve(request.within(*pins), machine, known), wishes)[0]
 
     walked = graph.walk({}, [package.name for package in expected if package.origin == "index"])
     solution = solve_near(walked)
@@ -105,6 +105,12 @@ class _Graph:
 
     def is_fixed(self, name: str) -> bool:
         return name in self._fixed
+
+    def wish(self, name: str, version: Version) -> Wish:
+        """Failing that version, one from as few of the later series as will do."""
+        later = sorted({(v.major, v.minor) for v in releases_of(self._network, name) if v > version})
+        ends = [f"{major}.{minor + 1}" for major, minor in later[:_MAX_SERIES]]
+        return Wish(name, f"{name}=={version}", [f"{name}<{end}" for end in ends])
 
     def walk(self, overruled: Mapping[str, Version], seen: Iterable[str]) -> dict[str, Version]:
         """A version for each package. `seen` adds those that the roots may not lead to."""
