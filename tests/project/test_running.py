@@ -81,3 +81,12 @@ def test_the_readmes_first_command_is_shown(workspace, project):
     folder = project.write({"main.py": "import os", "README.md": "```\n$ python main.py --size 2\n```"})
     _, printed = workspace.text("create", "-f", folder, "--adapt", "--cpu", "-y", "-p", workspace.prefix)
     assert "first command is: python main.py --size 2" in printed.out
+
+
+def test_what_was_only_inferred_never_refuses_a_plan(workspace, project):
+    workspace.wheel("six", "1.0")
+    workspace.wheel("tqdm", "1.0", "absent")
+    files = {"requirements.txt": "six", "main.py": "import tqdm", "README.md": "```\npip install gone\n```"}
+    [plan] = workspace.ok("plan", "-f", project.write(files), "--adapt", "--cpu")["plans"]
+    assert names(plan, "pip") == {"six": "1.0"}
+    assert {each["name"]: each["chosen"] for each in plan["adapted"]} == {"tqdm": None, "gone": None}

@@ -109,6 +109,18 @@ def loosen_them_anyway(attempt: Attempt, conflict: Conflict) -> Problem | None:
     return _changing(problem, _loosening(problem, pins) | _loosening(problem, named, cause.message))
 
 
+def leave_out_a_guess_that_fails_to_build(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    return leave_out_the_guesses(attempt, conflict) if conflict.kind is Kind.SOURCE else None
+
+
+def leave_out_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """What was only inferred never refuses a plan. The project's imports will show whether it is missed."""
+    guessed = {each.requirement for each in attempt.problem.written.spec.inferred}
+    pins = [pin for pin in _pins(attempt.problem, Role.OTHER, Role.EXTENSION) if pin.line in guessed]
+    change = Change(drop=True, reason="It was only inferred, and no release of it fits.")
+    return _changing(attempt.problem, {p: change for p in pins if conflict.names(p.name, p.distribution)})
+
+
 def accept_the_warning(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """No build serves the card natively, so go back to the fewest changes with which one runs."""
     if attempt.problem.constraints.may_warn:
@@ -124,6 +136,7 @@ ADAPTING = (
     loosen_the_extensions,
     *COSTLY,
     take_prebuilt_packages,
+    leave_out_a_guess_that_fails_to_build,
     take_a_later_patch_of_python,
     take_the_frameworks_from_anywhere,
     loosen_cuda,
@@ -132,6 +145,7 @@ ADAPTING = (
     move_the_frameworks,
     loosen_them_anyway,
     accept_the_warning,
+    leave_out_the_guesses,
 )
 
 
