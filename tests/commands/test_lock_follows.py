@@ -136,7 +136,6 @@ def test_check_notices_what_a_folder_or_a_file_brings_but_not_its_code(workspace
     (library / "requirements.txt").write_text("\n")
     workspace.ok(*check)
     (library / "requirements.txt").write_text("aa\n")
-    (library / "pyproject.toml").touch()
     assert "requirements of lib" in said(workspace.run(*check))
     workspace.ok("lock", "-f", spec)
     assert "aa" in locked()

@@ -10,13 +10,11 @@ import pytest
 
 import support
 from conda_gpuenv.credentials import conceal
-from conda_gpuenv.install.built_wheels import job_count
 from conda_gpuenv.install.changes import changes
-from conda_gpuenv.install.fetch.files import download_to
-from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
 from conda_gpuenv.models.plan import PipPackage
+from conda_gpuenv.sources.building import job_count
 from support.harness import contents, refusal
 
 BACKEND = """
@@ -147,7 +145,8 @@ def test_a_build_gets_the_catalogs_switches_and_the_spec_wins(harness):
     source = directory(project(harness, "llama_cpp_python", value=value))
     variables = {"CMAKE_ARGS": "-DMINE=1", "CUDAARCHS": "90a", "MAX_JOBS": "77"}
     harness.create(for_card(harness, "9.0", replace(source, name="llama-cpp-python"), variables=variables))
-    assert harness.output("import llama_cpp_python as m; print(*m.SAW)") == "-DGGML_CUDA=on -DMINE=1 90a 77"
+    switches = "-DGGML_CUDA=on -DGGML_NATIVE=OFF -DCMAKE_CUDA_ARCHITECTURES=90"
+    assert harness.output("import llama_cpp_python as m; print(*m.SAW)") == f"{switches} -DMINE=1 90a 77"
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])
@@ -176,12 +175,6 @@ def test_the_job_count_fits_the_memory(sandbox, monkeypatch, free, groups, jobs)
     for name, limit in groups.items():
         sandbox.write(f"sys/fs/cgroup/{name}", f"{limit}\n")
     assert job_count(4, sandbox.folder) == jobs
-
-
-def test_a_download_folder_warns_of_what_it_cannot_carry(harness):
-    plan = harness.plan(directory(project(harness, "local")))
-    (finding,) = download_to(plan, harness.network(), Progress(), harness.folder / "out")
-    assert "local is built from source" in finding.message
 
 
 def test_the_users_own_isolated_pip_build_meets_the_environments_framework(harness):

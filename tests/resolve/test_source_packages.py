@@ -1,6 +1,5 @@
 """Planning for packages of which there is only the source."""
 
-import importlib.metadata
 import tarfile
 
 import pytest
@@ -11,6 +10,7 @@ from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.sources.declared import read_source
 from support.harness import refusal
+from support.sources import add_setuptools
 from support.workspace import names
 
 TORCH = 'frameworks.torch = "*"\n'
@@ -21,7 +21,7 @@ from setuptools import setup
 from torch.__config__ import parallel_info
 from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CUDAExtension
 
-assert CUDA_HOME is None and not torch.cuda.is_available() and "OpenMP" not in parallel_info()
+assert CUDA_HOME and torch.cuda.get_device_capability() >= (8, 0) and "OpenMP" not in parallel_info()
 setup(
     name="kernels",
     version="1",
@@ -56,18 +56,6 @@ def package_of(sandbox, kind, files):
         sandbox.run(*git, *command, check=True)
     head = sandbox.run(*git, "rev-parse", "HEAD").stdout.strip()
     return PipPackage("kernels", "1", kind, url=f"git+{folder.as_uri()}@{head}#subdirectory=inner")
-
-
-def add_setuptools(workspace, version="81.0", files=None):
-    """The real one, under the version that the test needs."""
-    real = importlib.metadata.distribution("setuptools")
-    root = real.locate_file("")
-    files_in = (file for name in ("setuptools", "_distutils_hack") for file in (root / name).rglob("*.*"))
-    wanted = (file for file in files_in if file.is_file() and file.suffix != ".pyc")
-    own = {str(file.relative_to(root)): file.read_bytes() for file in wanted}
-    entries = real.read_text("entry_points.txt")
-    own[f"setuptools-{version}.dist-info/entry_points.txt"] = entries
-    workspace.index.add("setuptools", version, own | (files or {}))
 
 
 @pytest.mark.parametrize("kind", ["sdist", "git", "directory"])

@@ -34,6 +34,13 @@ def test_what_changes_each_fingerprint(tmp_path, name, changed):
     assert [old != new for old, new in zip(before, after, strict=True)] == changed
 
 
+def test_an_operators_fingerprint_covers_what_it_names_above(tmp_path):
+    put(tmp_path, {".git/HEAD": "", "ops/setup.py": "include_dirs=['../include']", "include/k.h": "1"})
+    before = fingerprint(tmp_path / "ops")
+    assert fingerprint(put(tmp_path, {"train.py": ""}) / "ops") == before
+    assert fingerprint(put(tmp_path, {"include/k.h": "2"}) / "ops") != before
+
+
 def test_another_checkout_has_the_same_fingerprints(tmp_path):
     windows = {name: text.replace("\n", "\r\n") for name, text in PROJECT.items()}
     assert fingerprints(put(tmp_path / "a", PROJECT)) == fingerprints(put(tmp_path / "b", windows))

@@ -90,6 +90,7 @@ class Workspace:
         }
         if exports:
             files["torch/lib/libtorch_cpu.so"] = shared_library("libtorch_cpu.so", exports)
+        files |= options.pop("files", {})
         requires = [f"{runtime}=={cuda}.1", *requires]
         return (index or self.index).add(
             "torch", version, files, requires=requires, tag=LINUX_WHEEL, **options

@@ -14,6 +14,7 @@ from conda_gpuenv.doctor.checks.leaks import foreign_frameworks, path_leaks
 from conda_gpuenv.doctor.checks.libraries import library_faults
 from conda_gpuenv.doctor.checks.package_faults import PackageJudge
 from conda_gpuenv.doctor.checks.packages import damaged_files, overwritten_files, unmet_requirements
+from conda_gpuenv.doctor.checks.search_paths import foreign_search_paths
 from conda_gpuenv.doctor.checks.symbols import undefined_symbols
 from conda_gpuenv.doctor.checks.system import system_faults
 from conda_gpuenv.doctor.checks.toolchain import toolchain_faults
@@ -128,7 +129,7 @@ def examine(
             findings += rules.judge_cuda(cuda, machine)
     for trace in traces:
         faults += [*library_faults(trace, machine), *undefined_symbols(trace), *system_faults(trace)]
-    faults += damaged_files(inventory)
+    faults += [*damaged_files(inventory), *foreign_search_paths(inventory, final=final)]
     packages = find_gpu_packages(inventory, with_brought=not final)
     judge = PackageJudge(inventory, shell, machine, traces, final=final)
     package_faults = {package: judge.faults(package) for package in packages}

@@ -53,7 +53,16 @@ class Replace:
     package: InstalledPackage
 
 
-Remedy = Wire | Accept | Provide | Install | Reinstall | Remove | Replace
+@dataclass(frozen=True)
+class Repoint:
+    """Lead a library's search path from `others` to its own environment."""
+
+    package: InstalledPackage
+    library: Path
+    others: tuple[Path, ...]
+
+
+Remedy = Repoint | Wire | Accept | Provide | Install | Reinstall | Remove | Replace
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install.built_wheels import build
 from conda_gpuenv.install.changes import Changes, paths_of, record_of
 from conda_gpuenv.install.fetch import conda_cache
 from conda_gpuenv.install.fetch.files import Fetched, fetch
 from conda_gpuenv.install.installers import Installer
 from conda_gpuenv.install.link.wheels import (
-    claim_installed,
     correct_direct_url,
     install_wheels,
     sharing_files_with,
@@ -210,21 +208,29 @@ class Installation:
         if not Environment(self.prefix).is_virtualenv:
             write_record(self.prefix, todo.record)
         findings = self._wire(todo.record)
+        for each in todo.repoint:
+            from conda_gpuenv.install.built.portable import repoint  # slow to import
+
+            self.journal.claim([each.library, each.package.metadata / "RECORD"])
+            repoint(each.package, each.library, each.others, self.prefix)
+        built: list[Finding] = []
         # A build runs in the activated environment, with its compiler and CUDA_HOME.
         if sources := [package for package in packages if package.kind != "wheel"]:
-            for package in sources:
-                with self.progress.step(f"Building {package.name}"):
-                    build(installer, package, self.fetched.pip.get(package.name))
-                claim_installed(self.journal, [package.name])
-            findings = self._wire(todo.record)
+            from conda_gpuenv.install.built.builder import Builder  # slow to import
+
+            builder = Builder(installer, self.journal, self.progress, todo.record, self.fetched, todo.rebuild)
+            built = builder.install(sources)
+            write_record(self.prefix, builder.record)
+            findings = self._wire(builder.record)
         installed = Environment(self.prefix).wheels
         for package in packages:
+            if package.optional and package.name not in installed:
+                continue
             if package.name not in installed:
                 message = f"{package.filename or package.url} did not install a package named {package.name}."
                 raise Refusal.of(Code.INSTALL_FAILED, message, "Check its metadata.")
-            if package.filename:
-                correct_direct_url(installed[package.name], package)
-        return findings
+            correct_direct_url(installed[package.name], package)
+        return findings + built
 
 
 def _has_content(path: str) -> bool:

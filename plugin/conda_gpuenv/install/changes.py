@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from conda_gpuenv.doctor.faults import Repoint
+from conda_gpuenv.install.rebuilds import built_against_older, identity_of
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan, spec_name
 from conda_gpuenv.models.versions import series
@@ -26,6 +27,7 @@ class Changes:
     link: tuple[CondaPackage, ...] = ()
     uninstall: tuple[InstalledPackage, ...] = ()
     install: tuple[PipPackage, ...] = ()
+    repoint: tuple[Repoint, ...] = ()
     settings: bool = False  # the variables, the pins, the target or the wiring differ
     kept: tuple[InstalledPackage, ...] = ()  # outside the plan, and to stay whole
     unpruned: tuple[InstalledPackage, ...] = ()  # an earlier plan's wheels, kept unless they are in the way
@@ -49,7 +51,7 @@ class Changes:
         before |= {p.name: _from_pip(p.version, self.commits.get(p.name)) for p in self.uninstall}
         after = {p.name: f"{p.version} {p.build}" for p in self.link}
         after |= {
-            p.name: _from_pip(p.version, _identity(p) if p.kind == "git" else None) for p in self.install
+            p.name: _from_pip(p.version, identity_of(p) if p.kind == "git" else None) for p in self.install
         }
         after |= {name: ANEW for name, text in after.items() if before.get(name) == text}
         return [(name, before.get(name, "-"), after.get(name, "-")) for name in sorted(before | after)]
@@ -72,14 +74,6 @@ def paths_of(*packages: InstalledPackage) -> set[str]:
     return paths | {str(package.metadata) for package in packages if package.manager == "conda"}
 
 
-def _identity(package: PipPackage) -> str:
-    if package.kind == "git":
-        return package.url.partition("#")[0].rpartition("@")[2]
-    if package.kind in ("directory", "editable"):  # hashed, since the record holds no absolute path
-        return hashlib.sha256(f"{package.kind} {package.url}".encode()).hexdigest()
-    return package.sha256
-
-
 def record_of(plan: Plan) -> Record:
     return Record(
         target=plan.target,
@@ -91,7 +85,7 @@ def record_of(plan: Plan) -> Record:
         variables=dict(plan.variables),
         pins=plan.pins,
         requested=plan.requested,
-        pip={package.name: _identity(package) for package in plan.pip},
+        pip={package.name: identity_of(package) for package in plan.pip},
     )
 
 
@@ -116,9 +110,9 @@ def _is_installed(
         return False
     # FlashAttention's wheels have a local version in their names, and none in their metadata.
     versions = {canonical(package.version), canonical(package.version.partition("+")[0])}
-    if package.version and canonical(installed.version) not in versions:
+    if package.filename and canonical(installed.version) not in versions:
         return False
-    identity = _identity(package)
+    identity = identity_of(package)
     return not identity or recorded.get(package.name) == identity
 
 
@@ -186,6 +180,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
     is_for_another = build_key(old) != build_key(record_of(plan))
     stale = {p.name for p in plan.pip if new_python or (is_for_another and p.kind != "wheel")}
     stale |= _source_packages(rebuild, plan)
+    stale.update(built_against_older(plan, environment))
     install = [p for p in plan.pip if p.name in stale or not _is_installed(p, wheels.get(p.name), old.pip)]
     gone = {*(set(old.pip) - {p.name for p in plan.pip}), *provided_by(fresh, {}), *(p.name for p in install)}
     uninstall = [wheel for name, wheel in wheels.items() if name in gone and wheel not in kept]

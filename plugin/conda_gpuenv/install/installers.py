@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from subprocess import CompletedProcess
-from typing import NamedTuple
 
 from conda_gpuenv.indexes.network import Network, with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
@@ -22,7 +20,7 @@ from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment
-from conda_gpuenv.processes import run
+from conda_gpuenv.processes import Finished, run
 from conda_gpuenv.runtime.loader import pip_guard
 
 _NO_INDEX = IndexSettings(offline=True)
@@ -69,17 +67,9 @@ def _pip_variables(settings: IndexSettings) -> dict[str, str]:
     return {name: value for name, value in given.items() if value}
 
 
-class ToolResult(NamedTuple):
-    failed: bool
-    output: str
-
-    @classmethod
-    def of(cls, done: CompletedProcess[str]) -> ToolResult:
-        return cls(bool(done.returncode), done.stdout + done.stderr)
-
-    def require_success(self, failure: str) -> None:
-        if self.failed:
-            raise Refusal.of(Code.INSTALL_FAILED, f"{failure}:\n{excerpt(self.output)}")
+def _require_success(done: Finished, failure: str) -> None:
+    if done.returncode:
+        raise Refusal.of(Code.INSTALL_FAILED, f"{failure}:\n{excerpt(done.output)}")
 
 
 def _without_python_settings(environ: Mapping[str, str]) -> dict[str, str]:
@@ -95,62 +85,55 @@ class Installer:
     tool: str = "uv"  # or "pip"
     copy: bool = False  # make no hard links into uv's cache
 
-    def _run(
-        self, arguments: Sequence[str], variables: Mapping[str, str] | None = None, barred: Path | None = None
-    ) -> ToolResult:
-        """Only a build, which gives `variables`, may use the indexes. `barred` is its constraints file."""
+    def _run(self, arguments: Sequence[str], settings: IndexSettings = _NO_INDEX) -> Finished:
         environment = Environment(self.prefix)
         if environment.python is None:
             message = f"{self.prefix} has no Python to install pip packages with."
             raise Refusal.of(Code.INSTALL_FAILED, message, "Add python to the environment.")
-        settings = self.network.settings if variables else _NO_INDEX
-        environ = dict(variables or _without_python_settings(os.environ))
+        environ = _without_python_settings(os.environ)
         environ[pip_guard.SWITCH] = "off"  # the plan has decided
         python = str(environment.python)
         if self.tool == "uv":
             options = ["--python", python, "--break-system-packages"]
             if self.copy:
                 environ["UV_LINK_MODE"] = "copy"
-            if barred:
-                options += ["--build-constraints", barred.as_uri()]
-            return ToolResult.of(run_uv(["pip", *arguments, *options], settings, environ=environ))
-        if barred:  # pip 25.3 changed the name
-            environ |= dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"], barred.as_uri())
+            return run_uv(["pip", *arguments, *options], settings, environ=environ)
         pip = [python, "-I", "-m", "pip"]
         if "pip" not in environment.distributions:
             pip = [sys.executable, "-m", "pip", "--python", python]
         environ |= _pip_variables(settings)
-        return ToolResult.of(run([*pip, *arguments], seconds=TOOL_SECONDS, environ=environ))
+        return run([*pip, *arguments], seconds=TOOL_SECONDS, environ=environ)
 
-    def install_requirements(
-        self,
-        requirements: Iterable[str],
-        options: Sequence[str],
-        variables: Mapping[str, str] | None = None,
-        barred: Path | None = None,
-        *,
-        dependencies: bool = False,
-    ) -> ToolResult:
+    def _install(
+        self, requirements: Iterable[str], options: Sequence[str], settings: IndexSettings
+    ) -> Finished:
         # In a file: a command line is too short for them on Windows, and shows passwords to every user.
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
             listing = Path(folder, "requirements.txt")
             listing.write_text("\n".join(requirements), encoding="utf-8")
             quick = ["--no-sources"] if self.tool == "uv" else ["--no-compile", "--no-warn-script-location"]
-            alone = [] if dependencies else ["--no-deps"]
-            arguments = ["install", "--quiet", "-r", str(listing), *alone, *quick, *options]
-            return self._run(arguments, variables, barred)
+            return self._run(["install", "--quiet", "-r", str(listing), *quick, *options], settings)
 
     def install(self, wheels: Sequence[Path], *, cached: bool = True) -> None:
-        options = [] if cached else ["--no-cache-dir"]
-        done = self.install_requirements([wheel.absolute().as_uri() for wheel in wheels], options)
-        done.require_success(f"{self.tool} could not install the wheels")
+        options = ["--no-deps", *([] if cached else ["--no-cache-dir"])]
+        done = self._install([wheel.absolute().as_uri() for wheel in wheels], options, _NO_INDEX)
+        _require_success(done, f"{self.tool} could not install the wheels")
+
+    def install_tools(self, lines: Sequence[str], target: Path, limits: Path, links: Path | None) -> Finished:
+        """Put a build's requirements into `target`: from the folder `links`, else from the indexes."""
+        options = ["--target", str(target), "--constraint", limits.as_uri()]
+        if links and links.is_dir():
+            done = self._install(lines, options, IndexSettings(find_links=(links.as_uri(),)))
+            if not done.returncode:
+                return done
+        return self._install(lines, options, self.network.settings)
 
     def uninstall(self, names: Iterable[str]) -> None:
         """Remove those of them that are installed."""
         if present := sorted(Environment(self.prefix).distributions.keys() & names):
             unasked = ["--yes"] if self.tool == "pip" else []
             done = self._run(["uninstall", "--quiet", *unasked, *present])
-            done.require_success(f"{self.tool} could not remove {', '.join(present)}")
+            _require_success(done, f"{self.tool} could not remove {', '.join(present)}")
 
     @cached_property
     def activated(self) -> dict[str, str]:
@@ -159,5 +142,5 @@ class Installer:
             saved = Path(folder, "environ.json")
             command = [sys.executable, "-m", "conda", "run", "--prefix", str(self.prefix)]
             done = run([*command, sys.executable, "-I", "-c", _SAVE_ENVIRON, saved], seconds=600)
-            ToolResult.of(done).require_success(f"{self.prefix} cannot be activated")
+            _require_success(done, f"{self.prefix} cannot be activated")
             return _without_python_settings(json.loads(saved.read_bytes()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from conda_gpuenv.doctor.faults import Accept
+from conda_gpuenv.doctor.faults import Accept, Repoint
 from conda_gpuenv.doctor.inventory import Inventory
 from conda_gpuenv.install.changes import Changes, installed_in
 from conda_gpuenv.models.plan import CondaPackage, PipPackage
@@ -23,8 +23,13 @@ def changes_of(repair: Repair, inventory: Inventory) -> Changes:
         link=plan.conda,
         uninstall=tuple(package for package in going if package.manager == "pip"),
         install=plan.pip,
+        repoint=_repointed(repair),
         installed=installed_in(inventory.environment),
     )
+
+
+def _repointed(repair: Repair) -> tuple[Repoint, ...]:
+    return tuple(remedy for remedy in repair.remedies if isinstance(remedy, Repoint))
 
 
 def _record(repair: Repair, inventory: Inventory) -> Record:
@@ -46,6 +51,9 @@ def steps_of(repair: Repair, inventory: Inventory) -> tuple[str, ...]:
     for package in repair.plan.conda:
         steps.append(_step(environment.conda_packages.get(package.name), package, "conda", package.build))
     steps += [_step(environment.wheels.get(package.name), package, "pip") for package in repair.plan.pip]
+    steps += dict.fromkeys(
+        f"lead {each.package} to this environment's libraries" for each in _repointed(repair)
+    )
     if Accept() in repair.remedies:
         steps.append("record the frameworks as they are now")
     return (*steps, "wire the environment, so that Python loads its own GPU libraries")

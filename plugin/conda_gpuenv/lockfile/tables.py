@@ -155,6 +155,8 @@ class _Pip(_Table):
     url: _Location = ""
     origin: _Line
     ref: _Line = ""
+    in_place: bool = False
+    optional: bool = False
 
 
 class _Document(_Table):

@@ -60,6 +60,12 @@ class PipPackage:
     url: str = ""
     origin: str = "index"  # "index", "url", or a vendor's key and path such as "pytorch/cu126"
     ref: str = ""  # for git, the branch or tag that was asked for, or "HEAD"; empty if that is not known
+    in_place: bool = False  # an editable that is only compiled, by `setup.py build_ext --inplace`
+    optional: bool = False  # the failure of its build is a warning
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind in ("directory", "editable")
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ def compiler_variables(record: Record) -> dict[str, str]:
         for_torch = (f"{c}+PTX" if ptx else str(c) for c, ptx in chosen.items())
         for_cmake = (f"{c.major}{c.minor}" for c in chosen)
         variables |= {"TORCH_CUDA_ARCH_LIST": ";".join(for_torch), "CUDAARCHS": ";".join(for_cmake)}
+        if "paddle" in record.frameworks:
+            variables["PADDLE_CUDA_ARCH_LIST"] = variables["TORCH_CUDA_ARCH_LIST"]
     return variables
 
 
@@ -58,6 +60,6 @@ def search_paths(environment: Environment) -> dict[str, list[Path]]:
 def build_key(record: Record) -> object:
     """All that a compiled extension is tied to. When it changes, the extension is built again."""
     cards = [str(card) for card in record.target.capabilities] if record.target and record.cuda else []
-    overrides = [record.variables.get(name) for name in ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")]
+    variables = {name: value for name, value in record.variables.items() if name != "MAX_JOBS"}
     frameworks = {name: dict(build) for name, build in record.frameworks.items()}
-    return [frameworks, record.cuda, cards, overrides, "nvcc" in record.components]
+    return [frameworks, record.cuda, cards, variables, "nvcc" in record.components]

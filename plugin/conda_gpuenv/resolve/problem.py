@@ -27,6 +27,7 @@ from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.resolve.uv.dates import solve_as_of
 from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
+from conda_gpuenv.sources.metadata import Planned
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ class Problem:
             preferences=tuple(self.preferences.pip.items()),
             git=self.preferences.git,
             only_binary=tuple(sorted(self.constraints.only_binary)),
+            planned=Planned.of(python, None, None, self.machine, self.requirements.spec.variables),
         )
 
     def solve_pip(self, request: UvRequest, expected: Sequence[PipPackage] = ()) -> UvSolution:

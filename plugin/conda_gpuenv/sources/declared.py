@@ -2,86 +2,126 @@
 
 from __future__ import annotations
 
-import os
 import re
-import tarfile
-import tempfile
-import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from email.parser import HeaderParser
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs
 
 from conda_gpuenv.catalog.frameworks import frameworks
-from conda_gpuenv.credentials import conceal
-from conda_gpuenv.indexes.download import Checksum, download
-from conda_gpuenv.indexes.network import Network, local_path, with_credentials
-from conda_gpuenv.logs import excerpt
-from conda_gpuenv.models.findings import Code, Finding, Refusal, note
+from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.models.findings import Finding, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage, Plan
-from conda_gpuenv.processes import git
-from conda_gpuenv.sources.old_tools import WITH_PKG_RESOURCES
+from conda_gpuenv.sources.folders import source_files
+from conda_gpuenv.sources.unpacking import existing_folder, identity, scratch_folder, unpack
 from conda_gpuenv.storage import recall, remember, tomllib
 
-# The files that are read. Of the others, only the names count.
-_READ = re.compile(r"setup\.py|pyproject\.toml|PKG-INFO|([^/]+/)?[^/]+\.egg-info/(requires\.txt|PKG-INFO)")
-_NOT_COMPILED = re.compile(r"\..+|tests?|examples?|docs?|benchmarks?|build|node_modules|site-packages")
-_SETTINGS = ("setup.cfg", "pyproject.toml")
-_DEFAULT_BUILD_REQUIREMENTS = ("setuptools", "wheel")
-
-# Each file's path from the project's root, with its content if `_READ` matches it.
-_Files = dict[str, bytes]
+_NOT_COMPILED = re.compile(r"(^|/)(tests?|examples?|docs?|benchmarks?|site-packages)/")
+_CAN_COMPILE = re.compile(r"(?i)\bhooks?\b|\bbuild\.py|\bscript *=|cmake|meson|maturin|cmdclass")
 
 
 @dataclass(frozen=True)
 class SourceInfo:
-    compiles_cuda: bool
+    compiles_cuda: bool  # as far as its files show, it may
     frameworks: tuple[str, ...]  # those that its build imports or requires
-    build_requirements: tuple[str, ...]  # without the frameworks
+    imports: tuple[str, ...]  # of its setup.py
+    modules: tuple[str, ...]  # the top-level ones that it holds
+    variables: tuple[str, ...]  # those that its setup.py may read
+    has_script: bool
+    backend: str
+    backend_path: tuple[str, ...]
+    build_requirements: tuple[str, ...]
+    name: str
+    version: str
     requirements: tuple[str, ...] | None  # as its publisher recorded them; None if only a build can tell
     extras: tuple[str, ...]
     requires_python: str
 
-    @property
-    def needs_its_environment(self) -> bool:
-        """Whether setup.py may fail in isolation for want of something that the plan brings."""
-        return self.compiles_cuda or bool(self.frameworks) or WITH_PKG_RESOURCES in self.build_requirements
 
-
-def read_source(network: Network, package: PipPackage, sdist: Path | None = None) -> SourceInfo:
-    """Read an sdist, a commit or a folder. `sdist` is the file, where it has been fetched already."""
-    if package.kind in ("directory", "editable"):
-        return _describe(dict(_folder_files(Path(package.url))))
-    key = package.url if package.kind == "git" else package.sha256
-    if key and (known := recall("sources", key)):
+def read_source(network: Network, package: PipPackage) -> SourceInfo:
+    """Read an sdist, a commit or a folder."""
+    if package.is_folder:
+        return read_folder(existing_folder(package))
+    if (key := identity(package)) and (known := recall("declared", key)):
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
         return SourceInfo(**fields)
-    if package.kind == "git" and network.settings.offline and not package.url.startswith("git+file:"):
-        hint = "Run the command once with the network."
-        raise Refusal.of(Code.SOURCE_UNREACHABLE, f"{package.url} cannot be read offline.", hint)
-    with tempfile.TemporaryDirectory(prefix="gpuenv-", ignore_cleanup_errors=True) as scratch:
-        if package.kind == "git":
-            files = dict(_folder_files(_check_out(package.url, Path(scratch))))
-        else:
-            archive = sdist or local_path(package.url)
-            if archive is None:
-                archive = Path(scratch, "sdist")
-                download(network.get, conceal(package.url), archive, Checksum(package.sha256), lambda _: None)
-            files = _archive_files(archive, package)
-    info = _describe(files)
+    with scratch_folder() as scratch:
+        info = read_folder(unpack(network, package, Path(scratch)))
     if key:
-        remember("sources", key, asdict(info))
+        remember("declared", key, asdict(info))
     return info
 
 
+def _text(path: Path) -> str:
+    with suppress(OSError):  # the build will say so, if it needs the file
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    return ""
+
+
+def _table(folder: Path, name: str) -> dict[str, Any]:
+    with suppress(ValueError, LookupError, TypeError):  # the build reports a broken file better than we can
+        return dict(tomllib.loads(_text(folder / "pyproject.toml"))[name])
+    return {}
+
+
+def runs_code_for_metadata(folder: Path) -> bool:
+    project = _table(folder, "project")
+    dynamic = {"version", "dependencies", "optional-dependencies", "requires-python"}
+    is_project = any((folder / name).is_file() for name in ("setup.py", "pyproject.toml"))
+    return is_project and not ("version" in project and dynamic.isdisjoint(project.get("dynamic", ())))
+
+
+def read_folder(folder: Path) -> SourceInfo:
+    script, system = _text(folder / "setup.py"), _table(folder, "build-system")
+    lines = re.findall(r"(?:^|;)\s*(?:from\s+(\w+)|import\s+([\w., ]+))", script, re.M)
+    imports = {name for one, many in lines for name in [one, *re.findall(r"(?:^|,) *(\w+)", many)] if name}
+    required = parse_requirements(map(str, system.get("requires", ["setuptools"])))
+    names = {requirement.name for requirement in required}
+    used = [f for f in frameworks().values() if imports & {*f.modules} or names & f.distributions]
+    files = [name for name in source_files(folder) if not _NOT_COMPILED.search(name)]
+    backend = str(system.get("build-backend", "setuptools.build_meta:__legacy__"))
+    can_compile = script or "backend-path" in system or _CAN_COMPILE.search(_text(folder / "pyproject.toml"))
+    has_kernels = any(name.endswith(".cu") for name in files) or "CUDAExtension(" in script
+    record = PathDistribution(folder).metadata if (folder / "PKG-INFO").is_file() else None
+    stated = re.search(r"""\bname\s*=\s*["']([\w.-]+)["']""", script.rpartition("setup(")[2])
+    tops = (re.match(r"(?:src/)?(\w+)(?:\.py|/__init__\.py)$", name) for name in files)
+    name = _table(folder, "project").get("name", stated[1] if stated else "")
+    return SourceInfo(
+        compiles_cuda=bool(can_compile and has_kernels),
+        frameworks=tuple(framework.name for framework in used),
+        imports=tuple(sorted(imports)),
+        modules=tuple(top[1] for top in tops if top and top[1] != "setup"),
+        variables=tuple(sorted(set(re.findall(r"""["']([A-Z][A-Z\d_]{2,})["']""", script)))),
+        has_script=bool(script),
+        backend=backend,
+        backend_path=tuple(system.get("backend-path", ())),
+        build_requirements=tuple(map(str, required)),
+        name=str((record and record.get("Name")) or name),
+        version=(record and record.get("Version")) or "0",
+        requirements=_recorded_requirements(folder, script),
+        extras=tuple(record.get_all("Provides-Extra", ())) if record else (),
+        requires_python=(record and record.get("Requires-Python")) or "",
+    )
+
+
+def _recorded_requirements(folder: Path, script: str) -> tuple[str, ...] | None:
+    if (folder / "PKG-INFO").is_file() and (lines := PathDistribution(folder).requires):
+        return tuple(lines)
+    # Older setuptools wrote them to requires.txt alone, and left that out where there are none.
+    for egg in [*folder.glob("*.egg-info/PKG-INFO"), *folder.glob("*/*.egg-info/PKG-INFO")]:
+        return tuple(PathDistribution(egg.parent).requires or ())
+    # distutils recorded nothing, but a script that is a package's only settings would have to name them.
+    has_settings = any((folder / name).exists() for name in ("setup.cfg", "pyproject.toml"))
+    return () if "setup(" in script and "_requires" not in script and not has_settings else None
+
+
 def build_notes(plan: Plan) -> list[Finding]:
-    """Say that the plan compiles, before the user agrees to it."""
+    """Say that planning runs a folder's code and that the plan compiles, before the user agrees to it."""
     notes = []
+    if names := [p.name for p in plan.pip if p.is_folder and _is_run(Path(p.url))]:
+        notes.append(note(f"Planning runs the setup.py or build backend of {', '.join(names)}, in a copy."))
     if plan.nvcc and (names := [package.name for package in plan.pip if package.kind != "wheel"]):
         message = (
             f"Built from source: {', '.join(names)}. "
@@ -94,90 +134,7 @@ def build_notes(plan: Plan) -> list[Finding]:
     return notes
 
 
-def _folder_files(root: Path) -> Iterator[tuple[str, bytes]]:
-    for folder, subfolders, names in os.walk(root):
-        # A project's folder often holds a whole environment.
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in subfolders
-        subfolders[:] = [name for name in subfolders if not (is_environment or _NOT_COMPILED.fullmatch(name))]
-        for path in (Path(folder, name) for name in names):
-            name = path.relative_to(root).as_posix()
-            with suppress(OSError):  # the build will say so, if it needs the file
-                yield name, path.read_bytes() if _READ.fullmatch(name) else b""
-
-
-def _archive_files(archive: Path, package: PipPackage) -> _Files:
-    files = {}
-    try:
-        if zipfile.is_zipfile(archive):
-            with zipfile.ZipFile(archive) as zipped:
-                for member in zipped.namelist():
-                    name = member.partition("/")[2]
-                    files[name] = zipped.read(member) if _READ.fullmatch(name) else b""
-            return files
-        with tarfile.open(archive) as tar:
-            for entry in filter(tarfile.TarInfo.isfile, tar):
-                name = entry.name.removeprefix("./").partition("/")[2]
-                stream = tar.extractfile(entry) if _READ.fullmatch(name) else None
-                files[name] = stream.read() if stream else b""
-        return files
-    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile):
-        message = f"{package.filename} cannot be read as a source archive."
-        raise Refusal.of(Code.INVALID_FILE, message, "Replace the file, or take another version.") from None
-
-
-def _check_out(url: str, folder: Path) -> Path:
-    """Fetch, rather than clone: a clone would write the password into its configuration."""
-    location, _, fragment = url.removeprefix("git+").partition("#")
-    repository, _, commit = location.rpartition("@")
-    remote = with_credentials(conceal(f"git+{repository}")).removeprefix("git+")
-    git("init", "--quiet", seconds=60, cwd=folder)
-    fetch = ["fetch", "--quiet", "--no-write-fetch-head"]
-    done = git(*fetch, "--depth=1", "--", remote, commit, seconds=1800, cwd=folder)
-    if done.returncode:  # not every server gives a single commit
-        done = git(*fetch, "--", remote, "refs/*:refs/all/*", seconds=1800, cwd=folder)
-    if not done.returncode:
-        done = git("checkout", "--quiet", commit, seconds=1800, cwd=folder)
-    if done.returncode:
-        hint = "Check the network and the credentials, then try again."
-        raise Refusal.of(Code.SOURCE_UNREACHABLE, f"{url} cannot be fetched:\n{excerpt(done.stderr)}", hint)
-    return folder.joinpath(*parse_qs(fragment).get("subdirectory", ()))
-
-
-def _describe(files: _Files) -> SourceInfo:
-    script = files.get("setup.py", b"").decode(errors="replace")
-    imported = set(re.findall(r"^\s*(?:import|from)\s+(\w+)", script, re.M))
-    declared = _DEFAULT_BUILD_REQUIREMENTS
-    with suppress(ValueError, LookupError, TypeError):  # the build reports a broken file better than we can
-        declared = tomllib.loads(files["pyproject.toml"].decode())["build-system"]["requires"]
-    required = parse_requirements(map(str, declared))
-    names = {requirement.name for requirement in required}
-    used = [f for f in frameworks().values() if imported & {*f.modules} or names & f.distributions]
-    others = [str(r) for r in required if not any(r.name in f.distributions for f in used)]
-    if "pkg_resources" in imported:
-        others.append(WITH_PKG_RESOURCES)
-    kernels = (name.split("/") for name in files if name.endswith(".cu"))
-    has_kernels = any(not any(map(_NOT_COMPILED.fullmatch, parts[:-1])) for parts in kernels)
-    headers = HeaderParser().parsestr(files.get("PKG-INFO", b"").decode(errors="replace"))
-    recorded = tuple(headers.get_all("Requires-Dist", ())) or _egg_requirements(files)
-    # distutils recorded nothing, but a script that is a package's only settings would have to name them.
-    if "setup(" in script and "_requires" not in script and files.keys().isdisjoint(_SETTINGS):
-        recorded = recorded or ()
-    return SourceInfo(
-        compiles_cuda=has_kernels or "CUDAExtension(" in script,  # its kernels may lie in a submodule
-        frameworks=tuple(framework.name for framework in used),
-        build_requirements=tuple(others),
-        requirements=recorded,
-        extras=tuple(headers.get_all("Provides-Extra", ())),
-        requires_python=headers.get("Requires-Python", ""),
+def _is_run(folder: Path) -> bool:
+    return runs_code_for_metadata(folder) or (
+        (folder / "setup.py").is_file() and read_folder(folder).compiles_cuda
     )
-
-
-def _egg_requirements(files: _Files) -> tuple[str, ...] | None:
-    """Older setuptools wrote them to requires.txt alone, and left that out where there are none."""
-    eggs = [name.rpartition("/")[0] for name in files if name.endswith(".egg-info/PKG-INFO")]
-    if not eggs:
-        return None
-    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
-        Path(folder, "PKG-INFO").write_text("Name: any\n")
-        Path(folder, "requires.txt").write_bytes(files.get(f"{min(eggs, key=len)}/requires.txt", b""))
-        return tuple(PathDistribution(Path(folder)).requires or ())

@@ -64,7 +64,7 @@ def _is_passed_over(folder: Path) -> bool:
 
 def fingerprint(root: Path, *, editable: bool = False) -> str:
     """It changes with all that a build reads. An `editable` install reads its Python files as it runs."""
-    names = source_files(root)
+    names = [*source_files(root), *_named_above(root)]
     return _digest(
         root, [n for n in names if not editable or _DECLARING.fullmatch(n) or _COMPILED.fullmatch(n)]
     )
@@ -90,12 +90,30 @@ def _digest(root: Path, names: list[str]) -> str:
     return digest.hexdigest()
 
 
+def _repository(root: Path) -> Path:
+    return next((each for each in (root, *root.parents) if os.path.exists(each / ".git")), root)
+
+
+def _named_above(root: Path) -> Iterator[str]:
+    """The files outside the folder that its setup.py names, as an operator's may its project's sources."""
+    with suppress(OSError):
+        for name in re.findall(
+            r"""["'/]((?:\.\./)*\.\.(?:/[\w./-]*)?)["']""", (root / "setup.py").read_text("latin-1")
+        ):
+            if (root / name).is_file():
+                yield name
+            elif (root / name).resolve().is_relative_to(_repository(root)):
+                yield from (
+                    f"{name}/{each}" for each in source_files(root / name) if _COMPILED.fullmatch(each)
+                )
+
+
 def copy_of(root: Path, scratch: Path) -> Path:
-    """Copy the source files into `scratch`, and link to the rest, up to the top of the repository.
+    """Copy the source files into `scratch`, and link to the rest, and to what lies in the folders above.
 
     setup.py scripts write beside themselves, and read from the folders above.
     """
-    top = next((each for each in (root, *root.parents) if os.path.exists(each / ".git")), root.parent)
+    top = min(_repository(root), [root, *root.parents][:4][-1], key=lambda each: len(each.parts))
     base = top.parent
     copy, folders = scratch / root.relative_to(base), {root, *root.parents}
     copy.mkdir(parents=True, exist_ok=True)

@@ -1,130 +1,216 @@
-"""Get metadata from source packages whose setup.py imports a framework, or needs old tools.
+"""The metadata of source packages, for the planner.
 
-uv runs setup.py in isolation, where it would have to download gigabytes of framework, so frameworks are
-barred there. When a build fails for that, an sdist's own record of its requirements is handed to uv. A
-folder or a repository has no such record, and is run again with a stand-in for the framework.
-
-uv also runs setup.py on conda's own Python, since the planned one is not installed yet. The record is used
-too where a build fails for something that this Python has dropped and the planned one still has.
+uv would run a setup.py in the user's folder, and download any framework that it asks for. So we run it, in
+a copy and with a stand-in for the framework, and hand uv the answer. Such an answer is a guess: it refuses
+no plan, and the metadata of the real build takes its place.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Sequence
+import sys
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, replace
+from importlib.metadata import PathDistribution
 from pathlib import Path
+from typing import Any
 
-import tomli_w
-from packaging.utils import InvalidSdistFilename, parse_sdist_filename
-from packaging.version import Version
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.frameworks import frameworks
-from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.indexes.stubs import Stub
+from conda_gpuenv.indexes.uv import run_uv
+from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
-from conda_gpuenv.sources.declared import read_source
-from conda_gpuenv.sources.old_tools import WITH_PKG_RESOURCES, builds_on, older_tools
-from conda_gpuenv.storage import cache_dir, write_atomically
+from conda_gpuenv.models.versions import series
+from conda_gpuenv.processes import Finished
+from conda_gpuenv.sources.backend import Backend, BuildFailed
+from conda_gpuenv.sources.declared import SourceInfo, read_folder, read_source
+from conda_gpuenv.sources.old_tools import needs_older_python
+from conda_gpuenv.sources.unpacking import identity, scratch_folder, unpack
+from conda_gpuenv.storage import recall, remember
 
-# uv has no other way to tell which build failed.
-_FAILED_SDIST = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([\w.+!]+)`")
-_STAND_IN = Path(__file__).parent / "data" / "stand_in_framework.py"
-_ANY_VERSION = Version("99.0.0")  # where no framework is planned yet
+_SECONDS = 600
+_NVCC = '#!/bin/sh\necho "Cuda compilation tools, release {0}, V{0}.0"\n'
+# Two builds to answer for while none is chosen. What differs between their results is left out.
+_ANY_BUILDS = (("2.8.0", "12.8"), ("2.9.0", "13.0"))
 
 
-class MetadataBuilds:
-    """What the failed builds of one planning run have taught, as options and variables for uv."""
+@dataclass(frozen=True)
+class Planned:
+    """What a build will meet."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        self._recorded: dict[tuple[str, str], dict[str, object]] = {}
-        self._failures: dict[tuple[str, str], str] = {}  # uv's output, where an older Python would do
-        self._stand_ins: dict[str, str] = {}  # distribution → the version that it claims
-        self._tool_limits: set[str] = set()
+    python: str = ""
+    frameworks: tuple[tuple[str, str], ...] = ()  # names and versions
+    cuda: str | None = None
+    cards: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    is_decided: bool = False  # the frameworks are chosen
 
-    def options(self, scratch: Path, python: str) -> list[str]:
-        names = sorted(name for framework in frameworks().values() for name in framework.distributions)
-        lines = [f"{name}<0" for name in names if name not in self._stand_ins]
-        lines += [f"{n} @ {Stub(n, v).write(scratch).as_uri()}" for n, v in self._stand_ins.items()]
-        lines += sorted(self._tool_limits)
-        constraints, settings = scratch / "build-constraints.txt", scratch / "uv.toml"
-        constraints.write_text("\n".join(lines), encoding="utf-8")
-        recorded = [metadata for key, metadata in self._recorded.items() if self._applies(key, python)]
-        settings.write_text(tomli_w.dumps({"dependency-metadata": recorded}), "utf-8")
-        return ["--build-constraints", constraints.as_uri(), "--config-file", str(settings)]
+    @classmethod
+    def of(
+        cls,
+        python: str,
+        frameworks: Mapping[str, str] | None,
+        cuda: str | None,
+        target: Machine | None,
+        variables: Mapping[str, str],
+    ) -> Planned:
+        versions = sorted((name, version.partition("+")[0]) for name, version in (frameworks or {}).items())
+        cards = tuple(map(str, target.capabilities)) if target else ()
+        given = tuple(sorted(variables.items()))
+        return cls(
+            series(python), tuple(versions), cuda and series(cuda), cards, given, frameworks is not None
+        )
 
-    def _applies(self, release: tuple[str, str], python: str) -> bool:
-        return release not in self._failures or builds_on(python, self._failures[release])
 
-    def environ(self) -> dict[str, str]:
-        if not self._stand_ins:
-            return dict(os.environ)
-        versions = {
-            module: self._stand_ins[min(framework.distributions)]
-            for framework in frameworks().values()
-            for module in framework.modules
-        }
-        folder = cache_dir().absolute() / "stand-ins" / "-".join(versions.values())
-        for module, version in versions.items():
-            text = _STAND_IN.read_text(encoding="utf-8").replace("@VERSION@", version)
-            write_atomically(folder / "modules" / f"{module}.py", text)
-        # With a cache of its own: the user's uv must never meet metadata that was got this way.
-        return {**os.environ, "PYTHONPATH": str(folder / "modules"), "UV_CACHE_DIR": str(folder / "uv")}
+@dataclass(frozen=True)
+class Metadata:
+    name: str = ""
+    version: str = "0"
+    requirements: Sequence[str] = ()
+    extras: Sequence[str] = ()
+    requires_python: str = ""
+    tools: Sequence[str] = ()  # what its build requires
+    has_kernels: bool | None = None  # None where its setup.py does not show it
+    failure: str = ""  # the output of a run that failed; the rest is then read from its files
+    is_real: bool = False
+    cuda: str | None = None  # the one that the planner asked about
 
-    def learn(self, output: str, offered: Sequence[Stub], python: str) -> bool:
-        """Read uv's failure, and return whether another try may now get further."""
-        failed, limits = _FAILED_SDIST.search(output), set(older_tools(output))
-        if failed and self._record(failed[1], failed[2], is_old=bool(limits)):
-            return True
-        if failed and builds_on(python, output) and self._record(failed[1], failed[2], is_old=True):
-            self._failures[failed[1], failed[2]] = output
-            return True
-        if failed:  # the limits hold for every build, and the older ones would break the other sdists'
-            limits &= {WITH_PKG_RESOURCES}
-        if limits - self._tool_limits:
-            self._tool_limits |= limits
-            return True
-        signs = [f"No module named '{module}'" for f in frameworks().values() for module in f.modules]
-        signs += [f" {name}<0" for f in frameworks().values() for name in f.distributions]
-        if self._stand_ins or "build" not in output or not any(sign in output for sign in signs):
-            return False
-        for framework in frameworks().values():
-            pins = [
-                v
-                for name in framework.distributions
-                for v in re.findall(rf"\b{name}==(\d+(?:\.\d+)*)", output)
-            ]
-            versions = pins or [stub.version for stub in offered if stub.name in framework.distributions]
-            version = max(map(Version, versions), default=_ANY_VERSION).base_version
-            self._stand_ins |= dict.fromkeys(framework.distributions, version)
+    @classmethod
+    def of(cls, made: Path) -> Metadata:
+        """Read a wheel or a .dist-info folder."""
+        folder: Any = made
+        if made.is_file():
+            folder = next(each for each in zipfile.Path(made).iterdir() if each.name.endswith(".dist-info"))
+        headers = PathDistribution(folder).metadata
+        requirements = [str(each) for each in parse_requirements(headers.get_all("Requires-Dist", ()))]
+        name, python = canonicalize_name(headers["Name"]), headers.get("Requires-Python", "")
+        return cls(name, headers["Version"], requirements, headers.get_all("Provides-Extra", []), python)
+
+    @classmethod
+    def recorded_in(cls, info: SourceInfo) -> Metadata:
+        lines = [str(each) for each in parse_requirements(info.requirements or ())]
+        return cls(canonicalize_name(info.name), info.version, lines, info.extras, info.requires_python)
+
+
+def known_metadata(source: str, planned: Planned) -> Metadata | None:
+    """What a real build of a source has shown, or else what the planner last took it to require."""
+    known = source and recall("source-metadata", [source, astuple(replace(planned, cuda=None))])
+    return Metadata(**known) if known else None
+
+
+def remember_metadata(source: str, planned: Planned, metadata: Metadata) -> None:
+    # The planner knows the framework's CUDA, and the environment only its own, which may be later.
+    if source and planned.is_decided:
+        remember("source-metadata", [source, astuple(replace(planned, cuda=None))], asdict(metadata))
+
+
+def guess_metadata(network: Network, package: PipPackage, planned: Planned) -> Metadata:
+    """Run the package's build backend as it would run in the planned environment."""
+    info = read_source(network, package)
+    if info.frameworks and {*info.frameworks} <= dict(planned.frameworks).keys():
+        return _answer(network, package, replace(planned, python=""))
+    first = _answer(network, package, _for_any_build(planned, *_ANY_BUILDS[0]))
+    if not info.frameworks:
+        return first
+    second = _answer(network, package, _for_any_build(planned, *_ANY_BUILDS[1])).requirements
+    names = {each.name for each in parse_requirements(second)}
+    shared = [each for each in parse_requirements(first.requirements) if each.name in names]
+    for each in shared:
+        each.specifier = each.specifier if str(each) in second else SpecifierSet()
+    return replace(first, requirements=list(map(str, shared)))
+
+
+def _for_any_build(planned: Planned, version: str, cuda: str) -> Planned:
+    versions = tuple((name, version) for name in frameworks())
+    return Planned("", versions, cuda if planned.cards else None, planned.cards, planned.variables)
+
+
+def shows_kernels(network: Network, package: PipPackage, variables: Mapping[str, str]) -> bool | None:
+    """Whether the build compiles CUDA code where it sees a card. None if we cannot tell."""
+    info = read_source(network, package)
+    if not (info.compiles_cuda and info.has_script):
+        return None if info.compiles_cuda else False
+    planned = Planned(cards=("8.0",), variables=tuple(sorted(variables.items())))
+    return _answer(network, package, _for_any_build(planned, *_ANY_BUILDS[0])).has_kernels
+
+
+def _answer(network: Network, package: PipPackage, planned: Planned) -> Metadata:
+    def install(lines: Sequence[str], target: Path, limits: Path) -> Finished:
+        options = ["--target", str(target), "--python", sys.executable, "--constraint", limits.as_uri()]
+        return run_uv(["pip", "install", "-r", "-", *options], network.settings, stdin="\n".join(lines))
+
+    source, read = identity(package), read_source(network, package).variables
+    key = [source, astuple(planned), [os.environ.get(name) for name in read], sys.version]
+    if source and (known := recall("source-answers", key)):
+        return Metadata(**known)
+    with scratch_folder() as name:
+        scratch = Path(name)
+        folder = unpack(network, package, scratch)
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        if planned.cuda:
+            variables |= {"CUDA_HOME": str(scratch / "site"), "FORCE_CUDA": "1"}
+            variables["TORCH_CUDA_ARCH_LIST"] = ";".join(planned.cards)
+        variables |= {name: value for name, value in planned.variables if "${" not in value}
+        python = Path(sys.executable)
+        backend = Backend(
+            folder, read_folder(folder), python, variables, scratch, install, _SECONDS, planned.cards
+        )
+        metadata, is_lasting = _ask(backend, planned)
+    if source and is_lasting:
+        remember("source-answers", key, asdict(metadata))
+    return metadata
+
+
+def _ask(backend: Backend, planned: Planned) -> tuple[Metadata, bool]:
+    """Return the metadata, and whether another run would give the same."""
+    versions = dict(planned.frameworks)
+    modules = {m: versions[name] for name in backend.info.frameworks for m in frameworks()[name].modules}
+    (report := backend.scratch / "report").touch()
+    backend.settings = {"stand_ins": modules, "cuda": planned.cuda, "report": str(report)}
+    if planned.cuda:
+        backend.add_program("nvcc", _NVCC.format(series(planned.cuda)))
+    while True:
+        try:
+            metadata, is_lasting = (
+                Metadata.of(backend.build("prepare_metadata_for_build_wheel", ["wheel", "editable"])),
+                True,
+            )
+            break
+        except BuildFailed as failure:
+            # The plan may bring it, as when a script imports the package's own dependencies.
+            absent = re.findall(r"No module named '(\w+)'", failure.output)[-1:]
+            if not absent or absent[0] in modules or needs_older_python(failure.output):
+                metadata = replace(
+                    Metadata.recorded_in(backend.info), failure=failure.output or "It stopped."
+                )
+                is_lasting = not failure.lacks_tools and bool(modules)
+                break
+            modules[absent[0]] = next(
+                (versions[n] for n, f in frameworks().items() if n in versions and absent[0] in f.modules),
+                "99.0",
+            )
+    facts = {
+        key: value for line in report.read_text().splitlines() for key, value in json.loads(line).items()
+    }
+    has_kernels = _has_kernels(backend, facts, metadata.failure)
+    return replace(metadata, tools=sorted(set(backend.tools)), has_kernels=has_kernels), is_lasting
+
+
+def _has_kernels(backend: Backend, facts: Mapping[str, Any], failure: str) -> bool | None:
+    if (
+        "sources" not in facts
+    ):  # on a Python that is too new for it, a script may still get as far as its imports
+        return False if backend.info.frameworks and not facts and needs_older_python(failure) else None
+    extensions: Iterable[list[str]] = facts["sources"]
+    if any(name.endswith(".cu") for sources in extensions for name in sources):
         return True
-
-    def _record(self, name: str, version: str, *, is_old: bool) -> bool:
-        """Any other sdist keeps its failure: it would fail again, and later, in the environment."""
-        if (name, version) in self._recorded:
-            return False
-        for file in configured_files(self._network, name):
-            if _sdist_version(file.filename) == Version(version):
-                sdist = PipPackage(name, version, "sdist", file.filename, file.sha256, url=file.url)
-                source = read_source(self._network, sdist)
-                if source.requirements is None or not (is_old or source.needs_its_environment):
-                    return False
-                self._recorded[name, version] = {
-                    "name": name,
-                    "version": version,
-                    "requires-dist": list(map(str, parse_requirements(source.requirements))),
-                    "provides-extra": source.extras,
-                    "requires-python": source.requires_python or ">=3",
-                }
-                return True
-        return False
-
-
-def _sdist_version(filename: str) -> Version | None:
-    try:
-        return parse_sdist_filename(filename)[1]
-    except InvalidSdistFilename:
-        return None
+    script = (backend.folder / "setup.py").read_text(errors="replace") if backend.info.has_script else ""
+    runs_a_compiler = re.search(r"""(?i)cmake|skbuild|["'/](nvcc|make|bazel)\b""", script)
+    return None if not all(extensions) or (runs_a_compiler and not backend.info.frameworks) else False

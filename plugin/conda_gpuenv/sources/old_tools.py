@@ -4,7 +4,6 @@ import re
 
 from conda_gpuenv.models.versions import numbers
 
-WITH_PKG_RESOURCES = "setuptools<82"
 _STRICT_PARSING = (
     r"must be a (dictionary whose values are )?strings? or lists? of strings|Invalid(Version|Requirement)\b"
 )
@@ -14,8 +13,12 @@ _LIMITS = {
     r"use_2to3 is invalid|build_py_2to3": ["setuptools<58"],
     _STRICT_PARSING: ["setuptools<66", "wheel<0.39"],
     r"setuptools\.extern|No module named 'setuptools\.command\.test'": ["setuptools<71"],
-    r"No module named 'pkg_resources'": [WITH_PKG_RESOURCES],
+    r"No module named 'pkg_resources'": ["setuptools<82"],
+    r"cannot import name 'packaging' from 'pkg_resources'": ["setuptools<70"],  # PyTorch up to 2.1
+    r"has no attribute 'build_editable'": ["setuptools>=64"],
 }
+# Tools that scripts import without declaring them. No other module is installed by its name.
+_UNDECLARED = ("Cython", "numpy", "pybind11", "packaging", "psutil", "ninja", "wheel", "setuptools")
 # What a failed build printed, and the first Python that lacks what it used.
 _DROPPED_IN = {
     r"from 'collections' |module 'collections' has no attribute": (3, 10),
@@ -29,12 +32,17 @@ _DROPPED_IN = {
 }
 
 
+def needs_older_python(output: str) -> bool:
+    return builds_on("3.0", output)
+
+
 def builds_on(python: str, output: str) -> bool:
     """Whether a build failed for something that later Pythons have dropped, and `python` still has."""
     lacking = [version for sign, version in _DROPPED_IN.items() if re.search(sign, output)]
     return bool(lacking) and numbers(python) < min(lacking)
 
 
-def older_tools(output: str) -> list[str]:
-    """Constraints on the build tools that would get a failed build further; none if its fault is another."""
-    return [limit for sign, limits in _LIMITS.items() if re.search(sign, output) for limit in limits]
+def other_tools(output: str, *, supply: bool) -> list[str]:
+    """Requirements that would get a failed build further. With `supply`, also undeclared tools."""
+    tools = [limit for sign, limits in _LIMITS.items() if re.search(sign, output) for limit in limits]
+    return tools + [name for name in _UNDECLARED if supply and f"No module named '{name}'" in output]

@@ -15,6 +15,7 @@ from conda_gpuenv.api._pipeline.origins import (
     use_own_target,
 )
 from conda_gpuenv.api._pipeline.planner import Planner
+from conda_gpuenv.api._pipeline.real_metadata import with_real_metadata
 from conda_gpuenv.api._pipeline.sequence import Change
 from conda_gpuenv.api.values import InstallOptions, Request, Result
 from conda_gpuenv.doctor.run.imports import ImportFailure
@@ -59,7 +60,15 @@ class _Planned(Change[InstallResult]):
 
     def __init__(self, planner: Planner, options: InstallOptions) -> None:
         super().__init__(planner.network, planner.progress, options, dry_run=planner.request.settings.dry_run)
-        self.planner = planner
+        self.planner, self._prune = planner, True
+
+    def run(self, confirm: Confirm) -> InstallResult:
+        made = super().run(confirm)
+        return with_real_metadata(made, self.planner, lambda: self._again(made.prefix))
+
+    def _again(self, prefix: Path | None) -> InstallResult:
+        assert prefix
+        return Update(self.planner, prefix, self.options, prune=self._prune).run(None)
 
     def check(self, plan: Plan) -> apply.Check:
         return final_check(plan, self.progress, self.options, self.planner.source)

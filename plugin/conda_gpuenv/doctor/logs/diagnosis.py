@@ -73,6 +73,17 @@ def diagnose(log: BinaryIO) -> Diagnosis:
     return Diagnosis(causes, facts)
 
 
+def build_cause(log: BinaryIO) -> Finding | None:
+    """Why a build failed, if its log shows a fault of the toolchain, of the source's age or of the memory."""
+    for cause in diagnose(log).causes:
+        finding = cause.finding
+        if cause.symptom and finding.code is Code.NOTE:
+            return replace(finding, code=Code.INSTALL_FAILED)
+        if finding.is_error and finding.code in (Code.TOOLCHAIN_MISMATCH, Code.EXTENSION_MISMATCH):
+            return finding
+    return None
+
+
 def _stated_causes(matched: Mapping[str, Sequence[Match]], facts: Facts) -> Iterator[Cause]:
     explained: list[Match] = []  # two patterns may share a phrase, and then the first with a rule wins
     for name, matches in matched.items():

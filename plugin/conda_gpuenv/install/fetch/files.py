@@ -19,7 +19,7 @@ from conda_gpuenv.install.installers import unpacked
 from conda_gpuenv.install.locks import locked
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.space import reporting_a_full_disk, require_space
-from conda_gpuenv.models.findings import Code, Finding, Refusal, warning
+from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
 from conda_gpuenv.wording import counted
 
@@ -216,13 +216,23 @@ def download_to(plan: Plan, network: Network, progress: Progress, folder: Path) 
         target = folder.joinpath(*(part for part in place.split("/") if part != ".."), package.filename)
         if not _checksum(package).matches(target):
             jobs.append(_Job(package, target.parent, partial(_save, network, package, target)))
+    findings: list[Finding] = []
+    if any(package.kind != "wheel" for package in plan.pip):
+        from conda_gpuenv.install.fetch.for_builds import TOOLS, prepare_builds  # slow to import
+
+        _run_all(jobs, progress, growth=1)
+        with progress.step("Finding what the builds require"):
+            tools, findings = prepare_builds(_with_sdists_in(folder, plan), network, folder)
+        jobs = [
+            _Job(p, folder / TOOLS, partial(_save, network, p, folder / TOOLS / p.filename)) for p in tools
+        ]
     _run_all(jobs, progress, growth=1)
-    return [
-        warning(
-            Code.SOURCE_UNREACHABLE,
-            f"{package.name} is built from source, and {folder} does not hold all that its build needs.",
-            "Build a wheel of it, offer that through find-links, and lock again.",
-        )
-        for package in plan.pip
-        if package.kind != "wheel"
-    ]
+    return findings
+
+
+def _with_sdists_in(folder: Path, plan: Plan) -> Plan:
+    """A lock holds no URL of theirs."""
+    found = {p.name: path for p in plan.pip if p.kind == "sdist" and (path := _taken_from(folder, p))}
+    return replace(
+        plan, pip=tuple(replace(p, url=found[p.name].as_uri()) if p.name in found else p for p in plan.pip)
+    )

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from conda_gpuenv.credentials import redact
 from conda_gpuenv.install.changes import paths_of
 from conda_gpuenv.install.installers import Installer
 from conda_gpuenv.install.undo.journal import Journal
@@ -14,6 +15,7 @@ from conda_gpuenv.install.wheel_cache import FileSizes, is_intact, wheel_content
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage
+from conda_gpuenv.sources.unpacking import git_parts
 from conda_gpuenv.storage import write_atomically
 
 
@@ -76,12 +78,23 @@ def sharing_files_with(paths: set[str], wheels: Iterable[InstalledPackage]) -> l
     return found
 
 
+def _direct_url(planned: PipPackage) -> dict[str, object]:
+    if planned.is_folder:
+        return {"url": Path(planned.url).as_uri(), "dir_info": {"editable": planned.kind == "editable"}}
+    if planned.kind != "git":
+        return {"url": planned.url, "archive_info": {"hashes": {"sha256": planned.sha256}}}
+    repository, commit, inside = git_parts(planned.url)
+    noted = {"vcs": "git", "commit_id": commit}
+    if planned.ref not in ("", "HEAD"):
+        noted["requested_revision"] = planned.ref
+    return {"url": redact(repository), "vcs_info": noted, **({"subdirectory": inside} if inside else {})}
+
+
 def correct_direct_url(installed: InstalledPackage, planned: PipPackage) -> None:
     """Correct direct_url.json. It names the file in our cache, which `pip freeze` would print."""
     noted = installed.metadata / "direct_url.json"
     if planned.origin == "url":
-        origin = {"url": planned.url, "archive_info": {"hashes": {"sha256": planned.sha256}}}
-        write_atomically(noted, json.dumps(origin))
+        write_atomically(noted, json.dumps(_direct_url(planned)))
     else:
         noted.unlink(missing_ok=True)
     entry = f"{installed.metadata.name}/{noted.name},".encode()

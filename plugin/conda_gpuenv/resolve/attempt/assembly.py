@@ -12,7 +12,6 @@ from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.indexes.index import IndexFile, file_size
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan, spec_name
-from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.models.versions import major, series
 from conda_gpuenv.resolve.candidates.candidate import Candidate
 from conda_gpuenv.resolve.conda.solver import CondaSolution
@@ -21,6 +20,7 @@ from conda_gpuenv.resolve.cuda.cudnn import offered_cudnn
 from conda_gpuenv.resolve.cuda.providers import CudaProvider
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import Requirements
+from conda_gpuenv.sources.order import with_own_builds
 
 
 def assemble(
@@ -50,7 +50,7 @@ def assemble(
         cudnn=cudnn.version if cudnn else next(iter(bundled), None),
         frameworks={candidate.framework.name: candidate.build for candidate in build_set.candidates},
         conda=solution,
-        pip=_with_project(_with_sizes(wheels, problem), problem.requirements.spec),
+        pip=with_own_builds(_with_sizes(wheels, problem), problem.requirements.spec),
         components=problem.requirements.components,
         variables=problem.requirements.spec.variables,
         cudnn_build=cudnn,
@@ -58,14 +58,6 @@ def assemble(
     )
     requested = _history(plan, build_set, provider, bounds, problem.requirements)
     return replace(plan, requested=requested, pins=_pins(plan, build_set, provider, bounds))
-
-
-def _with_project(packages: tuple[PipPackage, ...], spec: Spec) -> tuple[PipPackage, ...]:
-    """Add a pyproject.toml's own package. It needs no solve, since the spec lists its dependencies."""
-    if not spec.project:
-        return packages
-    project = PipPackage(spec.project, "", "editable", url=str(spec.folder.resolve()), origin="url")
-    return (*(package for package in packages if package.name != spec.project), project)
 
 
 def _planned_cudnn(

@@ -22,6 +22,7 @@ from conda_gpuenv.resolve.requirements import (
     Requirements,
 )
 from conda_gpuenv.sources.declared import read_source
+from conda_gpuenv.sources.metadata import shows_kernels
 
 
 def with_conda_packages(requirements: Requirements, packages: Sequence[CondaPackage]) -> Requirements:
@@ -65,7 +66,8 @@ def with_pip_packages(
 
 def _with_build_needs(requirements: Requirements, package: PipPackage, network: Network) -> Requirements:
     known, source = package_info(package.name).package, read_source(network, package)
-    if not (source.compiles_cuda or (known and known.compiles_cuda)):
+    is_known = known and known.compiles_cuda
+    if not is_known and shows_kernels(network, package, requirements.spec.variables) is False:
         return requirements
     for name in source.frameworks:
         requirements = requirements.with_framework(FrameworkRequirement(frameworks()[name]), package.name)

@@ -42,6 +42,7 @@ from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.resolve.uv.solver import UvRequest
+from conda_gpuenv.sources.metadata import Planned
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +231,12 @@ class Attempt:
             "pip", Origin.CATALOG, ours, (x for c in build_set.candidates for x in catalog_limits(c))
         )
         request = problem.uv_request([*wanted, *problem.requirements.pip], python, limits)
-        return [package for wheels in chosen for package in wheels.packages], replace(request, stubs=stubs)
+        versions = {each.framework.name: each.build.version for each in build_set.candidates}
+        cuda = build_set.cudas[-1] if build_set.cudas else None
+        planned = Planned.of(python, versions, cuda, problem.machine, problem.requirements.spec.variables)
+        return [p for wheels in chosen for p in wheels.packages], replace(
+            request, stubs=stubs, planned=planned
+        )
 
     def _solve_wheels(self, on_conda: WheelsOnConda) -> tuple[PipPackage, ...]:
         provided = (f"{name}=={package.version}" for name, package in on_conda.provided.items())

@@ -13,7 +13,7 @@ from conda_gpuenv.sources.declared import build_notes
 
 
 def plan_warnings(plan: Plan) -> list[Finding]:
-    return [*_cpu_builds(plan), *build_notes(plan)] if plan.target.gpus else []
+    return [*(_cpu_builds(plan) if plan.target.gpus else ()), *build_notes(plan)]
 
 
 def _cpu_builds(plan: Plan) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.constraints import comparable
 from conda_gpuenv.models.findings import Code, Finding, Refusal, redact
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind
-from conda_gpuenv.sources.old_tools import builds_on
+from conda_gpuenv.sources.old_tools import needs_older_python
 
 NO_SOLUTION = 1  # uv's exit status where other versions might work; 2 is for all that stopped it trying
 # A local version outranks the index's file of the same release, and still satisfies `==`.
@@ -62,5 +62,5 @@ def _failed_build(headline: str, details: str, output: str) -> Conflict:
     finding = Finding(Code.UNSATISFIABLE, message, "Take a version that has a wheel, or conda's package.")
     failed = _FAILED_BUILD.search(headline)
     names = {comparable(failed[1])} if failed else set()
-    names |= {PYTHON} if builds_on("3.6", output) else set()
+    names |= {PYTHON} if needs_older_python(output) else set()
     return Conflict(Kind.SOURCE, (finding,), frozenset(names), version=(failed and failed[2]) or "")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from subprocess import CompletedProcess
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -20,7 +21,6 @@ from packaging.version import Version
 from conda_gpuenv.credentials import conceal_link, expand
 from conda_gpuenv.indexes.index import IndexFile, configured_files
 from conda_gpuenv.indexes.network import Network, local_path, requirement_with_credentials
-from conda_gpuenv.indexes.settings import IndexSettings
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.indexes.uv import check_indexes, run_uv
 from conda_gpuenv.machine.host import host_platform, planned_macos
@@ -29,12 +29,14 @@ from conda_gpuenv.models.machine import Machine, processor
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.models.versions import numbers, series
+from conda_gpuenv.processes import Finished
 from conda_gpuenv.resolve.conflicts import Conflict, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
 from conda_gpuenv.resolve.uv.problems import NO_SOLUTION, conflict_in
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
-from conda_gpuenv.sources.metadata import MetadataBuilds
+from conda_gpuenv.sources.for_uv import GivenMetadata
+from conda_gpuenv.sources.metadata import Planned
 from conda_gpuenv.storage import tomllib
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ class UvRequest:
     only_binary: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     hashes: frozenset[str] = frozenset()  # of a release's files, one with such a SHA-256 is taken
+    planned: Planned | None = None  # what the builds of source packages will meet
 
     def within(self, *constraints: str) -> UvRequest:
         return replace(self, constraints=(*self.constraints, *constraints))
@@ -73,7 +76,7 @@ class UvSolver:
         """Relative paths in requirements start at `folder`."""
         self._network, self._folder = network, folder
         self._results: dict[object, UvSolution | Conflict] = {}
-        self._builds = MetadataBuilds(network)
+        self._sources = GivenMetadata(network, folder)
 
     def solve(self, request: UvRequest, machine: Machine, expected: Mapping[str, str]) -> UvSolution:
         """Raises Unsolvable. `expected` are versions that the indexes have just been seen to offer."""
@@ -132,20 +135,20 @@ class UvSolver:
             settings = replace(
                 settings, find_links=(*settings.find_links, str(offers)), offline=offline or settings.offline
             )
-            stdin = "\n".join(map(requirement_with_credentials, request.requirements))
+            planned = request.planned or Planned.of(request.python, None, None, machine, {})
+            environ = (
+                {**os.environ, "MACOSX_DEPLOYMENT_TARGET": planned_macos()} if machine.is_mac else os.environ
+            )
 
-            def run(settings: IndexSettings, *more: str) -> CompletedProcess[str]:
-                options, environ = self._builds.options(folder, request.python), self._builds.environ()
-                if machine.is_mac:
-                    environ = {**environ, "MACOSX_DEPLOYMENT_TARGET": planned_macos()}
-                command = [*arguments, *options, *more]
-                return run_uv(command, settings, stdin=stdin, cwd=self._folder, environ=environ)
+            def run(lines: list[str], options: list[str]) -> Finished:
+                stdin = "\n".join(map(requirement_with_credentials, lines))
+                uv = partial(run_uv, stdin=stdin, cwd=self._folder, environ=environ)
+                done = uv([*arguments, *options], settings)
+                if done.returncode and not settings.offline and _is_cache_fault(done.returncode, done.stderr):
+                    return uv([*arguments, *options, "--no-cache-dir"], replace(settings, retries=0))
+                return done
 
-            done, stubs = run(settings), (*request.stubs, *request.offers)
-            while done.returncode and self._builds.learn(done.stderr, stubs, request.python):
-                done = run(settings)
-            if done.returncode and not settings.offline and _is_cache_fault(done.returncode, done.stderr):
-                done = run(replace(settings, retries=0), "--no-cache-dir")
+            done = self._sources.compile(request.requirements, planned, folder, run)
             if done.returncode:
                 check_indexes(self._network, done.stderr)
                 foreign = machine.platform if machine.platform != host_platform() else None
@@ -154,10 +157,12 @@ class UvSolver:
                 return failure
             log.debug("uv, for Python %s: solved", request.python)
             entries = tomllib.loads(output.read_text(encoding="utf-8")).get("packages", [])
-            stubbed = {(s.name, Version(s.version)) for s in stubs}
+            stubbed = {(s.name, Version(s.version)) for s in (*request.stubs, *request.offers)}
             versions = {entry["name"]: Version(entry.get("version", "0")) for entry in entries}
             real = [entry for entry in entries if (entry["name"], versions[entry["name"]]) not in stubbed]
             packages = tuple(_package(entry, folder, request, machine) for entry in real)
+            if self._sources.review(packages, planned):
+                return self._compile(request, machine, offline=offline)
             return UvSolution(packages, versions, frozenset(_MISSING_EXTRA.findall(done.stderr)))
 
 

@@ -1,0 +1,34 @@
+"""After a build: where a package's real requirements differ from the guessed ones, plan and update again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from conda_gpuenv.api._pipeline.planner import Planner
+from conda_gpuenv.install.built import OtherRequirements
+from conda_gpuenv.models.findings import Refusal, Severity, note
+
+if TYPE_CHECKING:
+    from conda_gpuenv.api._pipeline.installation import InstallResult
+
+
+def with_real_metadata(
+    made: InstallResult, planner: Planner, update: Callable[[], InstallResult]
+) -> InstallResult:
+    """A lock cannot be planned again, so there the finding stays."""
+    surprises = [finding for finding in made.findings if isinstance(finding, OtherRequirements)]
+    if not surprises or planner.request.lock:
+        return made
+    del planner.resolver  # it holds what it has solved
+    try:
+        result = update()
+    except Refusal as refusal:  # the update was undone
+        return replace(
+            made, findings=(*made.findings, replace(refusal.findings[0], severity=Severity.WARNING))
+        )
+    if not result.changes:
+        return replace(made, findings=tuple(each for each in made.findings if each not in surprises))
+    notes = [note(f"{each.message} It was planned again.") for each in surprises]
+    return replace(made, plan=result.plan, findings=(*result.findings, *notes))
