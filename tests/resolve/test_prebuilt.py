@@ -64,6 +64,13 @@ def test_the_wheel_for_this_framework_cuda_abi_and_python_is_taken(workspace, ve
     assert ("einops" in planned, answer["plans"][0]["toolchain"]) == (True, None)
 
 
+def test_a_vendor_that_stopped_many_releases_ago_is_reached(workspace, vendor):
+    for minor in range(10, 19):
+        workspace.torch(f"2.{minor}.0")
+    flash_attn(vendor, "cu12torch2.8cxx11abiTRUE")
+    assert plan(workspace, FLASH)[0]["torch"] == "2.8.0"
+
+
 def test_the_framework_steps_back_only_where_it_is_free_to(workspace, vendor):
     flash_attn(vendor, "cu12torch2.8cxx11abiTRUE")
     planned, answer = plan(workspace, FLASH)

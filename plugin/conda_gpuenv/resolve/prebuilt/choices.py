@@ -38,8 +38,6 @@ log = logging.getLogger(__name__)
 
 # Each is a whole search, and in `create` may be a download and a scan.
 _MAX_TRIES = 3
-# In series of the framework. Publishers lag by a few; a much older framework costs more than a compile.
-_MAX_STEPS_BACK = 8
 
 
 @dataclass(frozen=True)
@@ -125,8 +123,6 @@ def _frameworks(
             ]
         else:
             usable = [c for c in usable if c.version <= Version(planned.version)]
-            near = sorted({c.version.release[:2] for c in usable})[-1 - _MAX_STEPS_BACK :]
-            usable = [c for c in usable if c.version.release[:2] in near]
     return [(candidate, candidate.build.cuda or "") for candidate in usable]
 
 

@@ -58,7 +58,27 @@ def raise_standard(builder):
     builder.BuildExtension.build_extensions = build_extensions
 
 
-AFTER_IMPORT = {"torch.utils.cpp_extension": raise_standard}
+def complete_operators(builder):
+    """Paddle 2 writes the Python functions of a custom operator into an egg, and never into a wheel."""
+
+    def run(command, original=builder.BuildExtension.run):
+        original(command)
+        utilities = sys.modules["paddle.utils.cpp_extension.extension_utils"]
+        for library in (
+            () if command.inplace or utilities.CustomOpInfo.instance().empty() else command.get_outputs()
+        ):
+            stem, suffix = os.path.splitext(library)
+            if os.path.exists(library) and not os.path.exists(stem + ".py"):
+                utilities.custom_write_stub(os.path.basename(library), stem + ".py")
+                os.replace(library, stem + "_pd_" + suffix)
+
+    builder.BuildExtension.run = run
+
+
+AFTER_IMPORT = {
+    "torch.utils.cpp_extension": raise_standard,
+    "paddle.utils.cpp_extension.cpp_extension": complete_operators,
+}
 if CARDS:
     AFTER_IMPORT["torch"] = lambda torch: hasattr(torch, "cuda") and vars(torch.cuda).update(ANSWERS)
     AFTER_IMPORT["paddle"] = lambda paddle: (
