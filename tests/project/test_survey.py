@@ -96,7 +96,7 @@ def test_the_files_are_chosen_and_merged(read, files, pip, conda):
     ("files", "message"),
     [
         ({"a/requirements.txt": "a", "b/requirements.txt": "b"}, "several projects: a, b"),
-        ({"README.md": ""}, "no dependency file"),
+        ({"README.md": ""}, "no list of packages"),
     ],
 )
 def test_only_several_projects_or_none_are_refused(read, files, message):

@@ -38,7 +38,7 @@ def keep_locked(outline: Outline, home: str, free: Collection[str]) -> None:
     path = outline.tree.root / file
     try:
         with path.open("rb") as stream:
-            text = decode(stream.read(_LONGEST_LOCK))
+            text = re.sub("\r\n?", "\n", decode(stream.read(_LONGEST_LOCK)))
         # Nine tenths of a lock are the files' hashes, which would take a second to parse.
         text = re.sub(r"(?m)^\s*\{ ?(?:url|file) = .*\n", "", text)
         packages = Table(tomllib.loads(text), path).tables("package")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatch
+from itertools import chain
 
 from packaging.utils import canonicalize_name
 
@@ -94,7 +95,10 @@ def add_frameworks(outline: Outline, reach: Reach, instructions: Instructions) -
 
 
 def supply_imports(outline: Outline, reach: Reach, packages: Sequence[OwnPackage]) -> None:
-    uses = [use for uses in reach.uses.values() for use in uses if _is_needed(outline, reach, use)]
+    first: dict[tuple[object, ...], Use] = {}
+    for use in chain.from_iterable(reach.uses.values()):
+        first.setdefault((use.module, use.need, use.fallback), use)
+    uses = [use for use in first.values() if _is_needed(outline, reach, use)]
     for use in sorted(uses, key=lambda use: -use.need):
         module = further_module(use.module) or use.module
         top, holders = module.partition(".")[0], holders_of(module)

@@ -57,11 +57,14 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
         author.keep_locked(outline, home, {line.name for line in given})
 
     found = Survey(tree.root, repository.project_day(tree.root, files))
-    if options.adapt or not files:
+    lists_packages = any(setting.key[0] != "sources" for setting in outline.settings) or bool(packages)
+    if options.adapt or not lists_packages:
         found = _infer(outline, instructions, choice, packages, found)
-    if not (files or outline.settings or found.imports):
+    if not (lists_packages or outline.inferred or found.imports or given):
         cure = "Name the file itself. `conda gpuenv init` starts a spec."
-        raise invalid(folder, "it holds no dependency file, no install instructions and no Python code", cure)
+        raise invalid(
+            folder, "it holds no list of packages, no install instructions and no Python code", cure
+        )
     taken = (
         listed([str(folder / file) for file in files])
         if files

@@ -69,10 +69,13 @@ class Tree:
             entry for entry in entries if entry.name.lower().endswith(_CODE + _TEXT) or "." not in entry.name
         )
         self.folders[folder] = sorted(entry.name for entry in kept if entry.is_file())
-        left = patience - 1
-        for name in sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False)):
-            if not _SKIPPED.fullmatch(name) and (has_code or left > 0):
-                left = self._walk(join(folder, name), _FOLDERS_WITHOUT_CODE if has_code else left)
+        inner = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        # Beside code each folder gets a look, unless there are as many as a data set has classes.
+        is_each_seen = has_code and len(inner) < _ENTRIES_WITHOUT_CODE
+        left = _FOLDERS_WITHOUT_CODE if has_code else patience - 1
+        for name in sorted(inner, key=lambda name: any(map(str.isdigit, name))):
+            if not _SKIPPED.fullmatch(name) and (is_each_seen or left > 0):
+                left = self._walk(join(folder, name), _FOLDERS_WITHOUT_CODE if is_each_seen else left)
         return patience if has_code else left
 
     def within(self, folder: str) -> list[str]:

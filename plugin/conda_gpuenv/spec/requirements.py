@@ -16,6 +16,7 @@ from conda_gpuenv.spec.problems import BadValue, quoted
 # MatchSpec takes "numpy pandas" for one package, and silently drops "[extra]" and "(>=1)".
 _MISREAD = re.compile(r"^[\w.+-]+(?:\s+[a-zA-Z]|\s*\([<>=!~])|\[[^=]*$")
 _URL = re.compile(r"[a-z][a-z0-9+]*://\S+|file:\S+", re.I)
+PACKAGE_NAME = re.compile(r"[a-z0-9](?:[\w.-]*[a-z0-9])?", re.ASCII | re.I)
 GIT_URL = re.compile(r"git\+(?P<url>\w+://[^/\s]*/[^@#\s]*)(?:@(?P<ref>[^#\s]+))?")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".conda")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,11 +22,9 @@ from conda_gpuenv.spec.readers.pip_files import PipRequirements
 from conda_gpuenv.spec.readers.poetry import with_standard_tables
 from conda_gpuenv.spec.readers.setup_files import read_setup
 from conda_gpuenv.spec.readers.uv_settings import apply_uv_settings
-from conda_gpuenv.spec.requirements import parse_pip
+from conda_gpuenv.spec.requirements import PACKAGE_NAME, parse_pip
 from conda_gpuenv.spec.schema import validate
 from conda_gpuenv.spec.toml_table import Table
-
-_NAME = re.compile(r"[a-z0-9](?:[\w.-]*[a-z0-9])?", re.ASCII | re.I)
 
 
 def read_pyproject(
@@ -36,7 +33,7 @@ def read_pyproject(
     root = with_standard_tables(Table(document, path))
     project, tool = root.table("project"), root.table("tool")
     name = project.text("name")
-    if (name or (project.values and "build-system" in root)) and not _NAME.fullmatch(name):
+    if (name or (project.values and "build-system" in root)) and not PACKAGE_NAME.fullmatch(name):
         cure = "Give the project a name of ASCII letters, digits, `-` and `_`."
         raise invalid(project.place("name"), f"{quoted(name)} is not a package's name", cure)
     reader = _Dependencies(root)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conda_gpuenv.spec.documents import MAX_NESTING, read_text
+from conda_gpuenv.spec.requirements import PACKAGE_NAME
 
 _REQUIREMENTS_FILE = re.compile(r"[\w./-]+\.(?:txt|in)")
 
@@ -46,7 +47,7 @@ def read_setup(folder: Path) -> SetupMetadata:
         requirements = script.lines(given["install_requires"])
     extras = {name: script.lines(node) or [] for name, node in script.items(given.get("extras_require"))}
     return SetupMetadata(
-        script.text(given.get("name")) or declared.name,
+        _valid(script.text(given.get("name"))) or declared.name,
         script.text(given.get("python_requires")) or declared.python,
         requirements,
         extras or declared.extras,
@@ -68,7 +69,7 @@ def _read_cfg(path: Path) -> SetupMetadata:
 
     options = section("options")
     return SetupMetadata(
-        section("metadata").get("name", ""),
+        _valid(section("metadata").get("name", "")),
         options.get("python_requires", "").strip("'\"\n"),
         lines(options.get("install_requires", "")),
         {name: lines(value) for name, value in section("options.extras_require").items()},
@@ -173,6 +174,11 @@ class _Script:
                 value for name in sorted(_names_in(each) - seen) for value in self._values.get(name, ())
             ]
             seen |= _names_in(each)
+
+
+def _valid(name: str) -> str:
+    """The build reports any other name."""
+    return name if PACKAGE_NAME.fullmatch(name) else ""
 
 
 def _is_empty(node: ast.AST) -> bool:
