@@ -48,6 +48,7 @@ def said(spec):
             ["six"],
             [],
         ),
+        ({"requirements.txt": "six", "pyproject.toml": "[dependency-groups]\ndev = ['a']"}, ["six"], []),
         ({"requirements.txt": "six", "pyproject.toml": PACKAGE}, ["six", "idna", "six<2"], []),
         ({"requirements.txt": "six==3", "pyproject.toml": PACKAGE}, ["six==3", "idna"], []),
         (

@@ -70,8 +70,8 @@ def package_contents(tree: Tree, package: OwnPackage, options: ReadOptions, text
     if package.file.endswith(".toml") or not (package.is_listed and package.name):
         return read_contents(read_text(path) if text is None else text, path, options, allow_reserved=True)
     pip, asked = PipRequirements(path.parent), set(map(canonicalize_name, options.extras))
-    if unknown := asked - set(map(canonicalize_name, package.extras)) or options.groups:
-        return read_contents("", path, options) if unknown else FileContents("pyproject", {})
+    if asked - set(map(canonicalize_name, package.extras)) or options.groups:
+        return read_contents("", path, options)
     extras = [
         line for name, lines in package.extras.items() if canonicalize_name(name) in asked for line in lines
     ]

@@ -39,6 +39,8 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
         instructions = read_instructions(tree, choice.homes)
         choice = choose(tree, instructions)
     packages = [read_package(tree, home) for home in choice.packages]
+    if choice.lists and not options.groups:  # a pyproject.toml may hold nothing but groups
+        packages = [p for p in packages if p.name or not p.groups or not p.file.endswith(".toml")]
     files = [*choice.lists, *(package.file for package in packages)]
     leading = next(iter(files), "requirements.txt")
     if not packages:
