@@ -12,7 +12,8 @@ from conda_gpuenv.settings import Settings
 
 __all__ = ["InstallOptions", "Progress", "Refusal", "Request", "Result", "Settings", "TargetSpec"]
 __all__ += ["create", "diagnose", "explain", "export", "inspect", "lock", "plan", "repair", "update"]
-__all__ += ["adapt", "add", "kernel", "list_environments", "remove", "undo"]
+__all__ += ["adapt", "add", "kernel", "list_environments", "remove"]
+__all__ += ["clean", "undo", "why"]
 
 # Only a handler on this very logger gets our records: conda's, on the root, would print them unredacted.
 logging.getLogger("conda_gpuenv").propagate = False
@@ -21,6 +22,7 @@ logging.getLogger("conda_gpuenv").addHandler(logging.NullHandler())
 if TYPE_CHECKING:
     from conda_gpuenv.api.verbs.adapt import adapt
     from conda_gpuenv.api.verbs.add import add
+    from conda_gpuenv.api.verbs.clean import clean
     from conda_gpuenv.api.verbs.create import create
     from conda_gpuenv.api.verbs.diagnose import diagnose
     from conda_gpuenv.api.verbs.explain import explain
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from conda_gpuenv.api.verbs.repair import repair
     from conda_gpuenv.api.verbs.undo import undo
     from conda_gpuenv.api.verbs.update import update
+    from conda_gpuenv.api.verbs.why import why
 else:
 
     def __getattr__(name):

@@ -8,10 +8,12 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import NoReturn
 
 from conda_gpuenv import __version__
+from conda_gpuenv.cli.hints import fitted
 from conda_gpuenv.cli.output import Outcome, report
 from conda_gpuenv.install.undo.signals import interruptible
 from conda_gpuenv.models.findings import Code, Finding, Refusal
@@ -23,6 +25,7 @@ COMMANDS = {
     "add": "Add packages to an environment and to its spec.",
     "remove": "Remove packages from an environment and from its spec.",
     "undo": "Take back the last add, remove or update.",
+    "why": "Say who needs a package, and what holds it at its version.",
     "list": "Show the environments, and whether each still fits this machine.",
     "lock": "Write one file with a plan for each target.",
     "kernel": "Register an environment with Jupyter.",
@@ -33,6 +36,7 @@ COMMANDS = {
     "init": "Start a spec, from a recipe, an environment or a requirements file.",
     "recipe": "List, show, add and remove recipes.",
     "export": "Write a plan for a machine that lacks the plugin or a network.",
+    "clean": "Free the cache of what no environment uses.",
 }
 
 
@@ -62,8 +66,11 @@ def _outcome(arguments: Sequence[str], program: str, output: argparse.Namespace)
         output.json, output.quiet = args.json, args.quiet
         # With --json, whatever conda or a library prints must stay out of the one object.
         with interruptible(), redirect_stdout(sys.stderr) if args.json else nullcontext():
-            outcome: Outcome = args.run(args)
-        return outcome
+            try:
+                outcome: Outcome = args.run(args)
+            except Refusal as refusal:
+                outcome = Outcome(refusal.findings)
+        return replace(outcome, findings=[fitted(finding, args, arguments) for finding in outcome.findings])
     except Refusal as refusal:
         return Outcome(refusal.findings)
     except KeyboardInterrupt:

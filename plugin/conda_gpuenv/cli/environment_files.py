@@ -23,6 +23,7 @@ from conda_gpuenv.api import InstallOptions, Request, Settings
 from conda_gpuenv.api._pipeline.handover import Handover
 from conda_gpuenv.api._pipeline.installation import InstallResult, Update
 from conda_gpuenv.api._pipeline.planner import Planner
+from conda_gpuenv.cli.hints import planning_flags
 from conda_gpuenv.cli.output import Outcome, report
 from conda_gpuenv.cli.plan_view import confirm_install, show_install
 from conda_gpuenv.cli.terminal import Terminal
@@ -34,6 +35,7 @@ from conda_gpuenv.install.undo.journal import Journal
 from conda_gpuenv.install.undo.signals import interruptible
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.resolve.conda.solver import virtual_packages
+from conda_gpuenv.wording import listed
 
 _UPDATING = ("install", "env_update")
 _NO_GPU_HINT = (
@@ -56,10 +58,18 @@ def _as_conda_errors() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        findings = [
-            Finding(f.code, f.message, _NO_GPU_HINT) if f.code is Code.NO_GPU else f for f in refusal.findings
-        ]
-        raise GpuenvError(findings) from None
+        raise GpuenvError(list(map(_for_conda, refusal.findings))) from None
+
+
+def _for_conda(finding: Finding) -> Finding:
+    """conda's own commands have none of our flags."""
+    if finding.code is Code.NO_GPU:
+        return replace(finding, hint=_NO_GPU_HINT)
+    if flags := planning_flags(finding.hint):
+        return replace(
+            finding, hint=f"{finding.hint}\nFor {listed(flags)}, use `conda gpuenv create` or `update`."
+        )
+    return finding
 
 
 @dataclass(frozen=True)

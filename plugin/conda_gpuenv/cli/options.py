@@ -173,7 +173,10 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 def read_planning(args: argparse.Namespace) -> tuple[Request, Terminal]:
     settings, lock = read_settings(args), getattr(args, "lock", None)
     request = Request(args.file, args.recipe, lock, args.target, read_machine(args), args.cpu, settings)
-    return request.with_options(read_options(args)), Terminal(settings, json=args.json, verbose=args.verbose)
+    terminal = Terminal(
+        settings, json=args.json, verbose=args.verbose, has_packages=bool(getattr(args, "packages", None))
+    )
+    return request.with_options(read_options(args)), terminal
 
 
 def read_installing(args: argparse.Namespace) -> InstallOptions:

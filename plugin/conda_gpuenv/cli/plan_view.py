@@ -5,18 +5,23 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.cli.output import console, print_findings, print_table
 from conda_gpuenv.cli.terminal import Terminal
+from conda_gpuenv.install.changes import ANEW, Changes
+from conda_gpuenv.install.fetch.sizes import bytes_to_download
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import Finding, Severity, redact
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan, Rejection
 from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.toolchain import architectures
 from conda_gpuenv.wording import listed
 
@@ -34,13 +39,15 @@ def describe(machine: Machine) -> str:
     return ", ".join(filter(None, (cards, driver, machine.platform, glibc)))
 
 
-def show_plan(plan: Plan, *, packages: bool = False) -> None:
+def show_plan(plan: Plan, *, packages: bool = False, download: int | None = None) -> None:
+    """`download` is in bytes, where that is not all that the caches lack."""
     terminal = console()
     name = "" if plan.target.name in ("local", "described") else f"{plan.target.name}: "
     terminal.print(f"Plan for {name}{describe(plan.target)}\n", style="bold")
     print_table(["", "", ""], _summary_rows(plan))
     counts = f"{len(plan.conda)} conda and {len(plan.pip)} pip packages"
-    terminal.print(f"\n  {counts}, {size(plan.download_bytes)} to download if nothing is cached.\n")
+    download = bytes_to_download(plan.packages) if download is None else download
+    terminal.print(f"\n  {counts}, {size(plan.download_bytes)} in all. {_to_download(download)}\n")
     if packages:
         rows = [(p.name, p.version, p.build, p.channel, size(p.size)) for p in plan.conda]
         rows += [(p.name, p.version, p.kind, p.origin, size(p.size)) for p in plan.pip]
@@ -59,7 +66,7 @@ def show_plan(plan: Plan, *, packages: bool = False) -> None:
         terminal.print()
     elif plan.rejected:
         terminal.print("Builds that were passed over\n", style="bold")
-        print_table(["", "", ""], _rejection_rows(plan.rejected))
+        print_table(["", "", ""], rejection_rows(plan.rejected))
         terminal.print()
 
 
@@ -74,7 +81,7 @@ def show_overview(results: Sequence[tuple[Machine, Plan | Finding]]) -> None:
         else:
             cells = [plan.code.value]
         rows.append([machine.name, machine.platform, *cells])
-    print_table(["target", "platform", *names, "CUDA", "cuDNN", "Python", "download"], rows)
+    print_table(["target", "platform", *names, "CUDA", "cuDNN", "Python", "size"], rows)
     console().print()
 
 
@@ -90,12 +97,40 @@ def show_install(terminal: Terminal, proposal: InstallResult) -> None:
         return
     if proposal.revised:
         console().print("\nThe downloaded files changed the plan.\n")
-    show_plan(proposal.plan)
+    todo = proposal.changes
+    coming = proposal.plan if todo is None else replace(proposal.plan, conda=todo.link, pip=todo.install)
+    download = 0 if terminal.has_packages else bytes_to_download(coming.packages)
+    if todo is not None:
+        _show_changes(todo, proposal.plan, download)
+    if todo is None or _moves_the_stack(todo):
+        show_plan(proposal.plan, download=download)
     if isinstance(proposal.source, Spec):
         show_remote_recipes(proposal.source)
-    if proposal.changes and (rows := proposal.changes.rows()):
-        print_table(["package", "installed", "planned"], rows)
-        console().print()
+
+
+def _to_download(count: int) -> str:
+    return f"To download: {size(count) if count >= 1e6 else 'under 1 MB' if count else 'nothing'}."
+
+
+def _show_changes(todo: Changes, plan: Plan, download: int) -> None:
+    """The news first: a new Python, then what moves. What is only installed again takes one line."""
+    terminal, rows = console(), todo.rows()
+    old = next((series(package.version) for package in todo.unlink if package.name == "python"), None)
+    if old and old != series(plan.python):
+        terminal.print(f"\nPython changes from {old} to {series(plan.python)}.", style="bold")
+    terminal.print()
+    if moving := [row for row in rows if row[2] != ANEW]:
+        print_table(["package", "installed", "planned"], moving)
+        terminal.print()
+    if anew := [name for name, _, planned in rows if planned == ANEW]:
+        terminal.print(f"  Installed again at the same version: {listed(anew, most=6)}.")
+    terminal.print(f"  {_to_download(download) if rows else 'No package changes.'}\n")
+
+
+def _moves_the_stack(todo: Changes) -> bool:
+    """Whether the plan's summary has news: Python or a GPU package moves, or only the settings do."""
+    names = [name for name, _, planned in todo.rows() if planned != ANEW]
+    return not todo.rows() or any(name == "python" or classify(name) or package_named(name) for name in names)
 
 
 def confirm_install(terminal: Terminal, proposal: InstallResult) -> bool:
@@ -140,7 +175,7 @@ def _summary_rows(plan: Plan) -> Iterator[tuple[str, str, str]]:
     yield "Python", plan.python, "conda"
 
 
-def _rejection_rows(rejected: Sequence[Rejection]) -> Iterator[tuple[str, str, str]]:
+def rejection_rows(rejected: Sequence[Rejection]) -> Iterator[tuple[str, str, str]]:
     """Builds that lost for one reason share a row. --json lists them all."""
 
     def reason(rejection: Rejection) -> tuple[str, str, str]:

@@ -14,7 +14,10 @@ from conda_gpuenv.models.findings import Code, Refusal, printable, redact
 class Terminal(Progress):
     """Draws only while a step runs, so that a question can come between two."""
 
-    def __init__(self, settings: Settings, *, json: bool = False, verbose: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, json: bool = False, verbose: bool = False, has_packages: bool = False
+    ) -> None:
+        self.has_packages = has_packages  # a folder of them was given, so nothing is downloaded
         self.json, self.verbose, self.quiet, self.yes = json, verbose, settings.quiet, settings.always_yes
         self.shows_plans = not json and not (self.quiet and self.yes)  # never ask about a hidden plan
         self._suffix = ""

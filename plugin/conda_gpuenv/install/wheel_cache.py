@@ -24,8 +24,12 @@ def wheel_folder() -> Path:
     return cache_dir().absolute() / "wheels"
 
 
+def entry_name(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:24]
+
+
 def _place(key: str, package: PipPackage) -> Path:
-    return wheel_folder() / hashlib.sha256(key.encode()).hexdigest()[:24] / package.filename
+    return wheel_folder() / entry_name(key) / package.filename
 
 
 def _expected_sha256(package: PipPackage) -> str:
@@ -35,6 +39,10 @@ def _expected_sha256(package: PipPackage) -> str:
     if path := local_path(package.url):
         return known_sha256(path) if path.is_file() else ""
     return str(recall("downloads", [package.url, package.size]) or "")
+
+
+def seems_cached(package: PipPackage) -> bool:
+    return _place(_expected_sha256(package), package).is_file()
 
 
 def find_file(package: PipPackage) -> Path | None:

@@ -107,6 +107,11 @@ def find_unpacked(package: CondaPackage) -> Path | None:
     return None
 
 
+def seems_cached(package: CondaPackage) -> bool:
+    names = (package.filename, f"{_stem(package)}/{_RECORD}")
+    return any(os.path.isfile(os.path.join(cache, name)) for cache in _caches() for name in names)
+
+
 def find_archive(package: CondaPackage) -> Path | None:
     archives = (Path(cache, package.filename) for cache in _caches())
     return next(filter(checksum(package).matches, archives), None)
