@@ -211,3 +211,16 @@ def test_the_api_takes_one_name_for_a_list_and_refuses_an_unknown_format(workspa
     assert api.TargetSpec(gpus="A100").gpus == ("A100",)
     with pytest.raises(api.Refusal, match="requirements"):
         api.export(request, "requirement")
+
+
+def test_a_folders_lock_has_the_groups_whichever_file_leads(workspace):
+    workspace.spec('[dependency-groups]\ndev = ["dd"]\n', "project/pyproject.toml")
+    workspace.spec("aa\n", "project/requirements.txt")
+    path = workspace.ok("lock", "-f", "project", "--cpu")["lock"]
+    workspace.ok("lock", "-f", "project", "--check")
+    assert set(names(own(workspace, "create", "--lock", path, "--group", "dev")["plans"][0], "pip")) == {
+        "aa",
+        "dd",
+    }
+    assert set(names(own(workspace, "add", "bb")["plans"][0], "pip")) == {"aa", "bb", "dd"}
+    workspace.ok("lock", "-f", "project", "--check")

@@ -16,6 +16,7 @@ from conda_gpuenv.catalog.frameworks import framework_named, frameworks
 from conda_gpuenv.install.needs import Need, Needs
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.install.user_pins import read_pins
+from conda_gpuenv.models.constraints import Origin
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, redact
 from conda_gpuenv.models.plan import Plan, Rejection
 from conda_gpuenv.models.spec import Spec
@@ -25,6 +26,7 @@ from conda_gpuenv.prefix.record import Record, read_record
 from conda_gpuenv.settings import Settings
 from conda_gpuenv.spec.problems import choices, quoted
 
+_LEARNT = (Origin.CATALOG, Origin.SCAN, Origin.BUILD, Origin.IMPORT)  # which no installed package declares
 _PLAN = "the plan, for Python and the GPU"
 
 
@@ -75,6 +77,9 @@ def why(
     except Refusal as refusal:
         findings.append(note(f"No upgrade could be tried: {refusal.findings[0].message}"))
     _state_environment(needs, record, path)
+    for constraint in plan.constraints if plan else ():
+        if constraint.origin in _LEARNT:
+            needs.state(constraint.asker, **{constraint.manager: [constraint.line]}, brings=False)
     every = needs.all()
     own = [need for need in every if need.package == found]
     named = any(need.brings and isinstance(need.asker, str) and need.asker != _PLAN for need in own)

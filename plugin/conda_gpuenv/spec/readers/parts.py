@@ -15,9 +15,11 @@ from conda_gpuenv.spec.toml_table import Table
 
 def offered_parts(spec: Spec, text: str | None = None) -> tuple[list[str], list[str]]:
     """Return the names of the extras, and of the groups. `text` stands in for the file's content."""
-    if spec.kind != "pyproject":
-        return [], []
     file = Path(spec.file)
+    if spec.kind != "pyproject":  # it may be one of a folder's other files
+        file, text = spec.folder / (spec.options.project_root or "") / "pyproject.toml", None
+        if spec.options.project_root is None or not file.is_file():
+            return [], []
     root = with_standard_tables(Table(parse_toml(read_text(file) if text is None else text, file), file))
     tool = root.table("tool")
     listings = root.table("project"), tool.table("setuptools").table("dynamic")
