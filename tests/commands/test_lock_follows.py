@@ -214,7 +214,9 @@ def test_the_api_takes_one_name_for_a_list_and_refuses_an_unknown_format(workspa
 
 
 def test_a_folders_lock_has_the_groups_whichever_file_leads(workspace):
-    workspace.spec('[dependency-groups]\ndev = ["dd"]\n', "project/pyproject.toml")
+    workspace.spec(
+        PROJECT.partition("dependencies")[0] + '[dependency-groups]\ndev = ["dd"]\n', "project/pyproject.toml"
+    )
     workspace.spec("aa\n", "project/requirements.txt")
     path = workspace.ok("lock", "-f", "project", "--cpu")["lock"]
     workspace.ok("lock", "-f", "project", "--check")
@@ -224,3 +226,15 @@ def test_a_folders_lock_has_the_groups_whichever_file_leads(workspace):
     }
     assert set(names(own(workspace, "add", "bb")["plans"][0], "pip")) == {"aa", "bb", "dd"}
     workspace.ok("lock", "-f", "project", "--check")
+
+
+def test_a_wheel_of_the_users_follows_a_new_python_and_stays_theirs(workspace):
+    workspace.create('dependencies.pip = ["aa"]', ["--cpu"])
+    site = next(workspace.prefix.glob("lib/python*/site-packages"))
+    for name in ("cc", "absent"):
+        workspace.sandbox.write(site / f"{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
+    workspace.channel.add("python", "3.99.0", {"bin/python": "#!/bin/sh"})
+    request = api.Request(python="3.99", settings=api.Settings.load(dry_run=True))
+    changes = api.update(request, workspace.prefix).changes
+    assert [(package.name, package.version) for package in changes.install] == [("aa", "1"), ("cc", "1")]
+    assert list(changes.record.pip) == ["aa"]

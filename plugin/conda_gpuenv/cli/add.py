@@ -11,6 +11,7 @@ from conda_gpuenv.cli import options
 from conda_gpuenv.cli.output import Outcome, console, print_table
 from conda_gpuenv.cli.plan_view import change_fields, show_install, unimportable
 from conda_gpuenv.cli.terminal import Terminal
+from conda_gpuenv.wording import listed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +63,7 @@ def run_editing(args: argparse.Namespace, call: Callable[..., EditResult]) -> Ou
 def _changed(result: EditResult) -> str:
     is_edited = any(edit.action != "keep" for edit in result.edits)
     paths = [result.file if is_edited else None, *result.locks, result.prefix if result.changes else None]
-    return " and ".join(str(path) for path in paths if path)
+    return listed([str(path) for path in paths if path]) if any(paths) else ""
 
 
 def _confirm(terminal: Terminal, proposal: EditResult) -> bool:

@@ -120,6 +120,8 @@ def prepare(command: str, files: list[str]) -> Job:
             hint = "Put the other files' packages into it, or share them through `extends`."
             raise Refusal.of(Code.USAGE, "A file for conda gpuenv cannot be combined with others.", hint)
         planner = Planner(Request(files[0], settings=settings), terminal)
+        if command in _UPDATING and planner.spec.has_default_name:  # another project may have that name too
+            planner.source = replace(planner.spec, name=None)
         # The environment that conda's command will act on.
         is_given = command == "install" or given.get("name") or given.get("prefix")
         prefix = None if is_given else settings.find_prefix(None, planner.source.name)

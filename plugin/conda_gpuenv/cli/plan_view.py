@@ -101,9 +101,11 @@ def show_install(terminal: Terminal, proposal: InstallResult) -> None:
     coming = proposal.plan if todo is None else replace(proposal.plan, conda=todo.link, pip=todo.install)
     download = 0 if terminal.has_packages else bytes_to_download(coming.packages)
     if todo is not None:
-        _show_changes(todo, proposal.plan, download)
+        _show_changes(todo, proposal.plan)
     if todo is None or _moves_the_stack(todo):
         show_plan(proposal.plan, download=download)
+    else:
+        console().print(f"  {_to_download(download)}\n")
     if isinstance(proposal.source, Spec):
         show_remote_recipes(proposal.source)
 
@@ -112,7 +114,7 @@ def _to_download(count: int) -> str:
     return f"To download: {size(count) if count >= 1e6 else 'under 1 MB' if count else 'nothing'}."
 
 
-def _show_changes(todo: Changes, plan: Plan, download: int) -> None:
+def _show_changes(todo: Changes, plan: Plan) -> None:
     """The news first: a new Python, then what moves. What is only installed again takes one line."""
     terminal, rows = console(), todo.rows()
     old = next((series(package.version) for package in todo.unlink if package.name == "python"), None)
@@ -123,8 +125,9 @@ def _show_changes(todo: Changes, plan: Plan, download: int) -> None:
         print_table(["package", "installed", "planned"], moving)
         terminal.print()
     if anew := [name for name, _, planned in rows if planned == ANEW]:
-        terminal.print(f"  Installed again at the same version: {listed(anew, most=6)}.")
-    terminal.print(f"  {_to_download(download) if rows else 'No package changes.'}\n")
+        terminal.print(f"  Installed again at the same version: {listed(anew, most=6)}.\n")
+    if not rows:
+        terminal.print("  No package changes.\n")
 
 
 def _moves_the_stack(todo: Changes) -> bool:

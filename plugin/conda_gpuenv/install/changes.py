@@ -116,7 +116,7 @@ def _is_installed(
     return not identity or recorded.get(package.name) == identity
 
 
-def _python_moves(plan: Plan, environment: Environment) -> bool:
+def python_moves(plan: Plan, environment: Environment) -> bool:
     planned = [package.version for package in plan.conda if package.name == "python"]
     old = environment.python_version
     return bool(old and planned) and series(str(old)) != series(planned[0])
@@ -154,7 +154,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
     from conda_gpuenv.resolve.pypi_names import provided_by
 
     environment, old = Environment(prefix), read_record(prefix) or Record()
-    installed, new_python = environment.conda_packages, _python_moves(plan, environment)
+    installed, new_python = environment.conda_packages, python_moves(plan, environment)
     fresh = [
         package
         for package in plan.conda

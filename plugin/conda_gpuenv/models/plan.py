@@ -129,6 +129,11 @@ class Plan:
         return (*self.conda, *self.pip)
 
     @property
+    def unhashed(self) -> set[str]:
+        """The packages for whose files the index gave no hash."""
+        return {package.name for package in self.packages if package.filename and not package.sha256}
+
+    @property
     def download_bytes(self) -> int:
         return sum(package.size for package in self.conda) + sum(package.size for package in self.pip)
 

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
+from conda_gpuenv.indexes.index import configured_files
+from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install.additions import asked_of_conda
-from conda_gpuenv.models.findings import Code, Finding, warning
+from conda_gpuenv.install.changes import python_moves
+from conda_gpuenv.models.findings import Code, Finding, Refusal, warning
+from conda_gpuenv.models.plan import PipPackage, Plan
 from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.models.versions import series
+from conda_gpuenv.models.wheels import parse_wheel_name
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage, requirement_name
-from conda_gpuenv.prefix.record import read_record
+from conda_gpuenv.prefix.record import Record, read_record
+from conda_gpuenv.resolve.pypi_names import provided_by
+from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.wording import command, listed
 
 
@@ -35,6 +46,30 @@ def with_packages(spec: Spec, packages: Sequence[InstalledPackage]) -> Spec:
     conda = [f"{p.name} =={p.version}" for p in packages if p.manager == "conda"]
     pip = [f"{p.name}=={p.version}" for p in packages if p.manager == "pip"]
     return replace(spec, conda=(*spec.conda, *conda), pip=(*spec.pip, *pip))
+
+
+def carried_over(plan: Plan, prefix: Path, network: Network) -> Plan:
+    """If the plan brings another Python, add the user's wheels for it, at the same versions."""
+    environment, ours = Environment(prefix), (read_record(prefix) or Record()).pip
+    if not python_moves(plan, environment):
+        return plan
+    planned = {*ours, *(package.name for package in plan.pip), *provided_by(plan.conda, {})}
+    carried = []
+    for wheel in (w for name, w in environment.wheels.items() if name not in planned and can_be_fetched(w)):
+        with suppress(Refusal, InvalidVersion):  # the install then says that it is lost
+            files = configured_files(network, wheel.name)
+            same = [
+                f
+                for f in files
+                if (name := parse_wheel_name(f.filename)) and name.version == Version(wheel.version)
+            ]
+            if file := best_wheel(same, series(plan.python), plan.target.platform, plan.target.glibc):
+                carried.append(
+                    PipPackage(
+                        wheel.name, wheel.version, "wheel", file.filename, file.sha256, file.size, file.url
+                    )
+                )
+    return replace(plan, pip=(*plan.pip, *carried))
 
 
 def left_out(packages: Sequence[InstalledPackage], prefix: Path, result: str) -> Finding:

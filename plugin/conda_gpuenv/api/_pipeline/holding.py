@@ -28,6 +28,16 @@ def installed_lock(prefix: Path) -> Lock | None:
     return None
 
 
+def with_known_hashes(plan: Plan, prefix: Path) -> Plan:
+    """Where an index gives no hashes, the files that stay have those that they were installed with."""
+    if not plan.unhashed or not (lock := installed_lock(prefix)):
+        return plan
+    known = {package.filename: package.sha256 for each in lock.plans() for package in each.packages}
+    conda = tuple(replace(p, sha256=p.sha256 or known.get(p.filename, "")) for p in plan.conda)
+    pip = tuple(replace(p, sha256=p.sha256 or known.get(p.filename, "")) for p in plan.pip)
+    return replace(plan, conda=conda, pip=pip)
+
+
 def held_in(prefix: Path) -> Preferences:
     """The environment's versions, and its commits."""
     git = list(_from_git(Environment(prefix)))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv.api._pipeline import history
+from conda_gpuenv.api._pipeline.by_hand import carried_over
 from conda_gpuenv.api._pipeline.final_check import final_check
 from conda_gpuenv.api._pipeline.history import FileEdit
-from conda_gpuenv.api._pipeline.holding import held_in, installed_lock
+from conda_gpuenv.api._pipeline.holding import held_in, plan_without, with_known_hashes
 from conda_gpuenv.api._pipeline.origins import (
     installed_file,
     origin_files,
@@ -68,7 +69,7 @@ class _Planned(Change[InstallResult]):
 
     def _again(self, prefix: Path | None) -> InstallResult:
         assert prefix
-        return Update(self.planner, prefix, self.options, prune=self._prune).run(None)
+        return Update(self.planner, prefix, self.options, verb=None, prune=self._prune).run(None)
 
     def check(self, plan: Plan) -> apply.Check:
         return final_check(plan, self.progress, self.options, self.planner.source)
@@ -135,16 +136,14 @@ class Update(_Planned):
         rebuild: Collection[str] = (),
         prune: bool = True,
     ) -> None:
-        """`verb` names the step for `undo`. Without `prune`, what an earlier plan installed stays."""
+        """`verb` names the step for `undo`; with None it only finishes the step before.
+
+        Without `prune`, what an earlier plan installed stays.
+        """
         super().__init__(planner, options)
-        self.prefix, self._verb, self._upgrade, self._rebuild, self._prune = (
-            prefix,
-            verb,
-            upgrade,
-            rebuild,
-            prune,
-        )
-        self._keep = Preferences()
+        self.prefix, self._verb, self._prune = prefix, verb, prune
+        self._upgrade, self._rebuild, self._keep = upgrade, rebuild, Preferences()
+        self._carried: set[str] = set()  # the user's own wheels, which a new Python needs again
 
     def run(self, confirm: Confirm) -> InstallResult:
         with recovered(self.prefix, dry_run=self.dry_run) as earlier:
@@ -161,10 +160,17 @@ class Update(_Planned):
         self._keep = self.preferences()
         plan = self.planner.plan_one(self._keep)
         require_native(plan, self.planner.request)
-        return plan
+        return self.carrying(plan)
+
+    def carrying(self, plan: Plan) -> Plan:
+        whole = carried_over(plan, self.prefix, self.network)
+        self._carried = {package.name for package in whole.pip} - {package.name for package in plan.pip}
+        return whole
 
     def propose(self, plan: Plan, *, revised: bool) -> InstallResult:
         todo = changes(plan, self.prefix, prune=self._prune, rebuild=self._rebuild)
+        ours = {name: identity for name, identity in todo.record.pip.items() if name not in self._carried}
+        todo = replace(todo, record=replace(todo.record, pip=ours))
         findings = self.planner.findings(*todo.findings, *plan.findings)
         return InstallResult(findings, plan, self.planner.source, self.prefix, todo, revised)
 
@@ -173,45 +179,27 @@ class Update(_Planned):
 
     def skip(self, proposal: InstallResult) -> InstallResult:
         files = self.origin_files()
-        if self._prune and not (self.prefix / INSTALLED).exists() and not self._unhashed(proposal.plan):
+        if self._prune and not (self.prefix / INSTALLED).exists() and not proposal.plan.unhashed:
             files |= installed_file(self.planner, proposal.plan, self.prefix)
         for path, content in files.items():
             write_atomically(path, content)
         if (self.prefix / _READY).exists():
             return replace(proposal, ready=True)
-        found = list(self.check(proposal.plan)(self.prefix)) if self.options.check else []
-        result = self.done(proposal, found)  # nothing was changed, so nothing has failed
-        return replace(
-            result,
-            findings=tuple(
-                replace(f, severity=Severity.WARNING) if f.is_error else f for f in result.findings
-            ),
-        )
+        found = self.check(proposal.plan)(self.prefix) if self.options.check else ()
+        result = self.done(proposal, list(found))
+        # Nothing was changed, so nothing has failed.
+        findings = (replace(f, severity=Severity.WARNING) if f.is_error else f for f in result.findings)
+        return replace(result, findings=tuple(findings))
 
     def verify(self, plan: Plan) -> Plan:
-        return self.planner.verify(plan, self._keep)
+        verified = self.planner.verify(plan, self._keep)
+        return plan if verified == plan else self.carrying(verified)
 
     def to_fetch(self, proposal: InstallResult) -> set[str]:
         todo = proposal.changes
         assert todo is not None
-        return (
-            {p.name for p in todo.link}
-            | {p.name for p in todo.install}
-            | self._unhashed(self._hashed(proposal.plan))
-        )
-
-    @staticmethod
-    def _unhashed(plan: Plan) -> set[str]:
-        return {package.name for package in plan.packages if package.filename and not package.sha256}
-
-    def _hashed(self, plan: Plan) -> Plan:
-        """Where an index gives no hashes, the files that stay have those that they were installed with."""
-        if not self._unhashed(plan) or not (lock := installed_lock(self.prefix)):
-            return plan
-        known = {package.filename: package.sha256 for each in lock.plans() for package in each.packages}
-        conda = tuple(replace(p, sha256=p.sha256 or known.get(p.filename, "")) for p in plan.conda)
-        pip = tuple(replace(p, sha256=p.sha256 or known.get(p.filename, "")) for p in plan.pip)
-        return replace(plan, conda=conda, pip=pip)
+        coming = {package.name for package in todo.link} | {package.name for package in todo.install}
+        return coming | with_known_hashes(proposal.plan, self.prefix).unhashed
 
     def file_edits(self) -> Sequence[FileEdit]:
         """The user's files that change with the environment. Asked for once the plan is final."""
@@ -220,17 +208,14 @@ class Update(_Planned):
     def origin_files(self) -> dict[Path, bytes]:
         # A file that only adds to the environment is not its spec.
         is_spec = self._prune or not (self.prefix / ORIGIN_PATH).exists()
-        return origin_files(self.planner, self.prefix) if is_spec else {}
+        return origin_files(self.planner, self.prefix) if is_spec and self._verb else {}
 
     def own_files(self, plan: Plan, edits: Sequence[FileEdit]) -> history.Files:
         if not self._prune:  # the plan is not all that the environment holds
             return {**self.origin_files(), **history.forgetting(self.prefix)}
         step = history.recording(self.prefix, self._verb, edits) if self._verb else {}
-        return {
-            **self.origin_files(),
-            **installed_file(self.planner, self._hashed(plan), self.prefix),
-            **step,
-        }
+        plan = plan_without(with_known_hashes(plan, self.prefix), self._carried)
+        return {**self.origin_files(), **installed_file(self.planner, plan, self.prefix), **step}
 
     def install(self, fetched: Fetched, proposal: InstallResult) -> InstallResult:
         assert proposal.changes is not None

@@ -104,6 +104,16 @@ class Planner:
                 vars(other).pop("network", None)
         return other
 
+    def of(self, spec: Spec) -> Planner:
+        """A planner of another spec, for the same machine and within the same pins."""
+        other = Planner(replace(self.request, lock=None), self.progress, spec)
+        other.default_machine, other.preferences, other.pins = (
+            self.default_machine,
+            self.preferences,
+            self.pins,
+        )
+        return other
+
     @property
     def spec(self) -> Spec:
         if isinstance(self.source, Lock):
@@ -319,5 +329,4 @@ class Planner:
         from conda_gpuenv.install.fetch.files import fetch
 
         plan = self.verify(plan, keep)
-        unhashed = {p.name for p in plan.conda if not p.sha256} | {p.name for p in plan.pip if not p.sha256}
-        return fetch(plan, self.network, self.progress, only=unhashed).plan
+        return fetch(plan, self.network, self.progress, only=plan.unhashed).plan

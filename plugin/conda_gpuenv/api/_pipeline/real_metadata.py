@@ -31,4 +31,4 @@ def with_real_metadata(
     if not result.changes:
         return replace(made, findings=tuple(each for each in made.findings if each not in surprises))
     notes = [note(f"{each.message} It was planned again.") for each in surprises]
-    return replace(made, plan=result.plan, findings=(*result.findings, *notes))
+    return replace(made, plan=result.plan, ready=result.ready, findings=(*result.findings, *notes))

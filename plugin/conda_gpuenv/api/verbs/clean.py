@@ -79,6 +79,8 @@ def _goes(entry: Path, used: set[str], everything: bool) -> bool:
     kind = entry.parent.name
     if _MEMO.fullmatch(entry.name):
         return everything
+    if kind == "stand-ins":  # from the first releases
+        return (entry / "modules").is_dir()
     if kind not in _FOLDERS or not _ENTRY.fullmatch(entry.name):
         return False
     if kind == "builds":

@@ -98,10 +98,8 @@ def _plan(planner: Planner, environment: Path | None) -> Plan:
     if environment and (fetchable := list(filter(can_be_fetched, added))):
         with suppress(Refusal):
             own = replace(planner.request, lock=None)
-            spec = planner_from_origin(own, environment, planner.progress, needs_spec=True)
-            whole = Planner(spec.request, planner.progress, with_packages(spec.spec, fetchable))
-            whole.default_machine, whole.preferences = planner.default_machine, planner.preferences
-            whole.pins = planner.pins
+            spec = planner_from_origin(own, environment, planner.progress, needs_spec=True).spec
+            whole = planner.of(with_packages(spec, fetchable))
             plan = whole.pin(whole.plan_one())
     plan = plan or (planner.plan_one() if planner.request.lock else planner.pin(planner.plan_one()))
     planned = {(package.name, package.version) for package in plan.packages}

@@ -79,7 +79,7 @@ class _Undoing(Update):
             )
 
     def plan(self) -> Plan:
-        return next(self._lock.plans())
+        return self.carrying(next(self._lock.plans()))
 
     def is_needed(self, proposal: InstallResult) -> bool:
         return True

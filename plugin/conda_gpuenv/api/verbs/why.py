@@ -27,7 +27,7 @@ from conda_gpuenv.settings import Settings
 from conda_gpuenv.spec.problems import choices, quoted
 
 _LEARNT = (Origin.CATALOG, Origin.SCAN, Origin.BUILD, Origin.IMPORT)  # which no installed package declares
-_PLAN = "the plan, for Python and the GPU"
+_PLAN = "the plan"
 
 
 @dataclass(frozen=True)
