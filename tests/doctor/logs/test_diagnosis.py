@@ -230,8 +230,8 @@ def test_the_patterns_name_only_what_exists():
         "doctor",
         "fix",
         "create_from_spec",
-        "matching",
-        "toolchain",
+        "pip",
+        "library_wheel",
         "packages",
     }
     for name, pattern in patterns().items():

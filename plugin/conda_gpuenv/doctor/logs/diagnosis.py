@@ -31,6 +31,7 @@ class Cause:
     libraries: tuple[str, ...] = ()
     symptom: bool = False  # it has several possible causes, of which the finding names the likeliest
     inherent: bool = False  # no environment cures it
+    foreign: bool = False  # it shows that the card is another maker's
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ def diagnose(log: BinaryIO) -> Diagnosis:
     causes += [Cause(finding) for finding in _version_clashes(matched, facts) if finding.code not in stated]
     causes.sort(key=lambda cause: cause.finding.severity.rank)
     causes = _without_explained_symptoms(causes)
-    if all(cause.finding.severity is Severity.INFO for cause in causes):
+    if foreign := next((cause for cause in causes if cause.foreign), None):
+        causes = _without_cuda_advice(foreign, causes)
+    elif all(cause.finding.severity is Severity.INFO for cause in causes):
         causes.insert(0, Cause(_NOT_RECOGNISED))
     return Diagnosis(causes, facts)
 
@@ -117,7 +120,7 @@ def _cause(rule: Rule, matches: Sequence[Match], facts: Facts) -> Cause:
     fields = facts.fields(values)
     message = f'{_format(rule.message, fields)}\nThe log says: "{matches[0].quote}"'
     finding = Finding(rule.code, message, _format(rule.hint, fields), rule.severity)
-    return Cause(finding, libraries, rule.symptom, rule.inherent)
+    return Cause(finding, libraries, rule.symptom, rule.inherent, rule.foreign)
 
 
 def _format(template: str, fields: Mapping[str, str]) -> str:
@@ -141,6 +144,15 @@ def _version_clashes(matched: Mapping[str, Sequence[Match]], facts: Facts) -> li
         if first and judge_cuda(cuda, Machine(machine.platform, (Gpu(first),))):
             machine = replace(machine, gpus=(gpu,))
     return judge_cuda(cuda, machine)
+
+
+def _without_cuda_advice(foreign: Cause, causes: list[Cause]) -> list[Cause]:
+    """On another maker's card, that stands for every error that is not Python's own."""
+    kept = [c for c in causes if not c.foreign and c.finding.code in (Code.PYTHON_DEPENDENCY, Code.NOTE)]
+    if any(cause.finding.is_error for cause in causes if cause not in kept):
+        error = replace(foreign.finding, code=Code.GPU_UNSUPPORTED, severity=Severity.ERROR)
+        foreign = replace(foreign, finding=error)
+    return sorted([foreign, *kept], key=lambda cause: cause.finding.severity.rank)
 
 
 def _without_explained_symptoms(causes: list[Cause]) -> list[Cause]:

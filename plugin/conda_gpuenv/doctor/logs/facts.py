@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from conda_gpuenv.catalog.cards import capability_of
 from conda_gpuenv.catalog.cuda import cuda_of_driver, generation_of, oldest_driver, paired_driver
 from conda_gpuenv.catalog.frameworks import frameworks
+from conda_gpuenv.catalog.libraries import component_of
+from conda_gpuenv.catalog.sonames import cuda_majors_of
 from conda_gpuenv.doctor.logs.phrases import Match
 from conda_gpuenv.models.machine import Capability, Gpu
 from conda_gpuenv.models.versions import major
@@ -24,6 +27,7 @@ class Facts:
     packages: tuple[str, ...]  # those with GPU code that its tracebacks pass through
     cards: tuple[Gpu, ...]
     versions: Mapping[str, str]  # the first value of each of _LOG_WIDE_KEYS, from anywhere in the log
+    portable: str = ""  # the folder of a portable Python that it ran on
 
     @classmethod
     def from_matches(cls, matched: Mapping[str, Sequence[Match]]) -> Facts:
@@ -37,7 +41,8 @@ class Facts:
                 for key, value in normalised(match.values).items():
                     if key in _LOG_WIDE_KEYS:
                         versions.setdefault(key, value)
-        return cls(mentioned[0] if len(mentioned) == 1 else None, packages, cards, versions)
+        portable = next((match.quote for match in matched.get("portable-python", ())), "")
+        return cls(mentioned[0] if len(mentioned) == 1 else None, packages, cards, versions, portable)
 
     @property
     def driver(self) -> str | None:
@@ -75,17 +80,22 @@ class Facts:
         # A recipe holds only the framework, and would leave the log's other packages out.
         source = f"--recipe {self.framework}" if self.framework and not self.packages else "-f SPEC"
         from_spec = f"`conda gpuenv create -n NEW -f SPEC{target}`"
-        fix = "`conda gpuenv doctor --fix -n ENV`"
-        return fields | {
-            "create": f"`conda gpuenv create -n NEW {source}{target}`",
-            "doctor": "`conda gpuenv doctor -n ENV`",
-            "create_from_spec": from_spec,
-            "fix": fix,
-            "matching": f"{fix} installs builds that fit each other. "
-            f"Or list the packages in a spec, and {from_spec} chooses them.",
-            "toolchain": 'Put `components = ["nvcc"]` under [cuda] in a spec, and build in the environment '
-            f"that {from_spec} makes: it has a matching nvcc, C++ compiler, headers and libraries.",
-        }
+        fields |= {"create": f"`conda gpuenv create -n NEW {source}{target}`", "create_from_spec": from_spec}
+        fields |= {"pip": "python -m pip"} | _wheel_of(fields.get("library", ""))
+        if self.portable:  # the doctor examines only environments
+            return fields | {"pip": f"{self.portable}\\python.exe -m pip"}
+        doctor = (
+            "conda gpuenv doctor -n ENV" if find_spec("conda") else "python -m conda_gpuenv doctor -p ENV"
+        )
+        return fields | {"doctor": f"`{doctor}`", "fix": f"`{doctor} --fix`"}
+
+
+def _wheel_of(libraries: str) -> dict[str, str]:
+    """NVIDIA's wheel that holds the first of these libraries, if its name tells the CUDA."""
+    name = libraries.partition(",")[0]
+    component, majors = component_of(name), cuda_majors_of(name)
+    wheel = component.wheel_name(majors.pop()) if component and len(majors) == 1 else None
+    return {"library_wheel": wheel} if wheel else {}
 
 
 def normalised(values: Mapping[str, str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -23,6 +24,7 @@ class Rule:
     hint: str
     symptom: bool
     inherent: bool
+    foreign: bool
     when: Mapping[str, Sequence[str]]
     given: Sequence[str]
     unless: Sequence[str]
@@ -44,15 +46,25 @@ class Pattern:
     rules: tuple[Rule, ...] = ()  # the first that applies counts; none for mere context
 
 
+@cache
+def cures() -> dict[str, str]:
+    return read_data("logs/cures.toml")
+
+
+def _with_cures(hint: str) -> str:
+    return re.sub(r"\{(\w+)\}", lambda field: cures().get(field[1], field[0]), hint)
+
+
 def _rule(row: Mapping[str, Any]) -> Rule:
     code = Code(row["code"])
     return Rule(
         code=code,
         severity=Severity.INFO if code is Code.NOTE else Severity(row.get("severity", "error")),
         message=row["message"],
-        hint=row.get("hint", ""),
+        hint=_with_cures(row.get("hint", "")),
         symptom=row.get("symptom", False),
         inherent=row.get("inherent", False),
+        foreign=row.get("foreign", False),
         when=row.get("when", {}),
         given=row.get("given", ()),
         unless=row.get("unless", ()),
