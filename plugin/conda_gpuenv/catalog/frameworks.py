@@ -107,6 +107,7 @@ class Loading:
     opener: tuple[str, ...] = ()  # patterns for the binary that asks; the first that matches counts
     unversioned: str | None = None  # these ask for libcudnn.so, not libcudnn.so.8
     finds_wheels: str | None = None  # these load NVIDIA's wheels by path
+    leaves: tuple[str, ...] = ()  # but not these components, which are left to the loader's search
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

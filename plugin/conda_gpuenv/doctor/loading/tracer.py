@@ -135,10 +135,12 @@ class Tracer:
         framework, environment = installed.framework, self._environment
         files = {}
         if installed.version_is_in(framework.loading.finds_wheels):
-            files = self._wheel_files()
+            left = list(framework.loading.leaves)
             # Only what they open: a runtime that a binary links is left to the linker's search.
             if not environment.is_windows and "cudart" not in framework.loading.opens:
-                files = {name: path for name, path in files.items() if name not in self._copies["cudart"]}
+                left.append("cudart")
+            names = {name for component in left for name in self._copies[component]}
+            files = {name: path for name, path in self._wheel_files().items() if name not in names}
         if self._has_loader:
             files |= self._loader_files(loaded_components(framework, self._inventory.record), framework.links)
         return files
