@@ -10,6 +10,14 @@ from typing import Any
 from conda_gpuenv.catalog import read_data
 from conda_gpuenv.models.machine import Capability, Gpu
 
+NVIDIA_ONLY = "conda-gpuenv serves only NVIDIA's cards."
+ROCM_DOCS = (
+    "https://rocm.docs.amd.com, which lists the cards that ROCm serves and the frameworks' builds for it"
+)
+_AMD = re.compile(
+    r"\b(amd|ati|radeon|instinct|rx ?\d{3,4}|mi ?\d{2,3}[ax]?|gfx ?\d{3,4}|ryzen|navi|vega)", re.I
+)
+_INTEL = re.compile(r"\b(intel|arc|iris|gaudi)\b", re.I)
 # Applied in order to the lower-case name. What is left are the words that tell one chip from another.
 _SPELLINGS = (
     (r"^.*\[(.+)\].*$", r"\1"),  # lspci: GA102 [GeForce RTX 3090]
@@ -83,6 +91,17 @@ def capability_of(name: str) -> Capability | None:
     """None for a name that is unknown or ambiguous."""
     found = {card.capability for card in cards_named(name)}
     return found.pop() if len(found) == 1 else None
+
+
+def other_maker(name: str) -> tuple[str, str] | None:
+    """For a card that is not NVIDIA's, whose it is and where its builds are."""
+    if _AMD.search(name):
+        return "AMD", f"See {ROCM_DOCS}."
+    return (
+        ("Intel", "It needs the frameworks' XPU builds, which Intel documents.")
+        if _INTEL.search(name)
+        else None
+    )
 
 
 def similar_names(name: str) -> list[str]:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from conda_gpuenv.models.build import Build
-from conda_gpuenv.models.findings import Finding
+from conda_gpuenv.models.findings import Code, Finding
 from conda_gpuenv.prefix.environment import InstalledPackage
 from conda_gpuenv.wording import command
 
@@ -63,6 +63,12 @@ class Repoint:
 
 
 Remedy = Repoint | Wire | Accept | Provide | Install | Reinstall | Remove | Replace
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibrariesMissing(Finding):
+    code: Code = Code.LIBRARY_MISSING
+    libraries: tuple[str, ...]  # their file names
 
 
 @dataclass(frozen=True)

@@ -121,5 +121,5 @@ class PackageScanner:
 def _giving_up(name: str, plan: Plan) -> Refusal:
     message = f"{name} did not fit in {_MAX_TRIES} tries with older releases, so the search gave up."
     hint = f"Pin {name} and its framework to releases that were made for each other and this card."
-    causes = [rejection.finding for rejection in plan.rejected if name in rejection.finding.message]
+    causes = [rejection.finding for rejection in plan.rejected if rejection.build.name == name]
     return Refusal(*causes[:1], Finding(Code.UNSATISFIABLE, message, hint))

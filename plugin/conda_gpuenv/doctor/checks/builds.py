@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from conda_gpuenv.catalog import rules
+from conda_gpuenv.catalog.cards import NVIDIA_ONLY, ROCM_DOCS
+from conda_gpuenv.catalog.classify import package_info
 from conda_gpuenv.catalog.lookup import known_builds
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory
 from conda_gpuenv.models.build import Build
-from conda_gpuenv.models.findings import Code, Finding, Severity
+from conda_gpuenv.models.findings import Code, Finding, Severity, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import major, numbers
 from conda_gpuenv.wording import command
@@ -20,6 +22,13 @@ def judge_installed(
 ) -> Iterator[Finding]:
     """Yield what keeps an installed build from running on `machine` with the libraries of CUDA `cuda`."""
     build, record = installed.build, inventory.record
+    if build.cuda is None and _is_for_rocm(installed):
+        message = f"{installed} is a build for ROCm, the software for AMD's cards. {NVIDIA_ONLY}"
+        hint = _other_build_hint(inventory, installed, machine) if machine.gpus else f"See {ROCM_DOCS}."
+        yield Finding(
+            Code.GPU_UNSUPPORTED, message, hint, Severity.ERROR if machine.gpus else Severity.WARNING
+        )
+        return
     findings = rules.judge_build(build, machine)
     if cuda:
         findings += rules.judge_cuda(cuda, machine)
@@ -28,12 +37,14 @@ def judge_installed(
             continue
         if finding.code is Code.CPU_BUILD and _is_only_a_dependency(inventory, installed):
             yield replace(finding, severity=Severity.INFO, hint="")
+        elif finding.code is Code.CPU_BUILD and _is_twin_beside_gpu_builds(inventory, installed):
+            message = (
+                f"{installed.package.name} {build.version} is the CPU package of {installed.framework.title}."
+            )
+            hint = f"If it is meant for the GPU too, replace it with {installed.framework.wheels[0].name}."
+            yield warning(Code.CPU_BUILD, message, hint)
         elif finding.is_error:
-            hints = [
-                _upgrade_hint(inventory, installed, machine),
-                _rebuild_hint(inventory, installed, machine),
-            ]
-            yield replace(finding, hint=f"{finding.hint} {' '.join(filter(None, hints))}")
+            yield replace(finding, hint=f"{finding.hint} {_other_build_hint(inventory, installed, machine)}")
         else:
             yield finding
 
@@ -42,6 +53,22 @@ def _is_only_a_dependency(inventory: Inventory, installed: InstalledFramework) -
     """Whether the environment was planned without this framework, so that another package brought it."""
     record = inventory.record
     return bool(record and record.target and installed.framework.name not in record.frameworks)
+
+
+def _is_twin_beside_gpu_builds(inventory: Inventory, installed: InstalledFramework) -> bool:
+    """Whether its very name says CPU while another framework has the GPU. Many tools bring onnxruntime so."""
+    is_twin = installed.package.manager == "pip" and package_info(installed.package.name).family is None
+    return is_twin and any(other.build.cuda for other in inventory.frameworks)
+
+
+def _is_for_rocm(installed: InstalledFramework) -> bool:
+    package = installed.package
+    has_hip = any(path.stem.endswith("_hip") for path in installed.binaries)
+    return has_hip or "rocm" in f"{package.name} {package.version} {package.build}"
+
+
+def _other_build_hint(inventory: Inventory, installed: InstalledFramework, machine: Machine) -> str:
+    return _upgrade_hint(inventory, installed, machine) or _rebuild_hint(inventory, installed, machine)
 
 
 def _runs_natively(build: Build, machine: Machine) -> bool:

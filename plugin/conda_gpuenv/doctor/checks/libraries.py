@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.sonames import sonames
-from conda_gpuenv.doctor.faults import Fault, Provide, Wire, fix_hint
+from conda_gpuenv.doctor.faults import Fault, LibrariesMissing, Provide, Wire, fix_hint
 from conda_gpuenv.doctor.inventory import cuda_major_of
 from conda_gpuenv.doctor.loading.loader import Route, try_read_binary
 from conda_gpuenv.doctor.loading.trace import GpuLibrary, NeededLibrary, Trace
@@ -41,6 +41,10 @@ def _names(needs: list[NeededLibrary]) -> str:
     return listed([need.name for need in needs])
 
 
+def _not_found(message: str, needs: list[NeededLibrary]) -> Finding:
+    return LibrariesMissing(message, libraries=tuple(need.name for need in needs))
+
+
 def _missing(trace: Trace) -> Iterator[Fault]:
     missing = [need for need in trace.needs if need.winner is None]
     hidden = [need for need in missing if _has_suitable(trace, need)]
@@ -49,10 +53,10 @@ def _missing(trace: Trace) -> Iterator[Fault]:
         if own.path.name == hidden[0].name:
             why = "is in a folder that the loader does not search"
         message = f"{trace} cannot load {_names(hidden)}, though installed: {own.path} {why}."
-        yield _with_remedies(trace, Finding(Code.LIBRARY_MISSING, message), hidden)
+        yield _with_remedies(trace, _not_found(message, hidden), hidden)
     if absent := [need for need in missing if need not in hidden]:
         message = f"{trace} needs {_names(absent)}, which the environment lacks."
-        yield _with_remedies(trace, Finding(Code.LIBRARY_MISSING, message), absent)
+        yield _with_remedies(trace, _not_found(message, absent), absent)
 
 
 def _shadowed(trace: Trace) -> Iterator[Fault]:

@@ -10,7 +10,7 @@ from conda_gpuenv.catalog.environment_rules import judge_package
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import component_of
 from conda_gpuenv.doctor.checks.system import unlinked_names
-from conda_gpuenv.doctor.faults import Fault, Provide, Remedy, Replace, Wire, fix_hint
+from conda_gpuenv.doctor.faults import Fault, LibrariesMissing, Provide, Remedy, Replace, Wire, fix_hint
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, matching
 from conda_gpuenv.doctor.loading.loader import LoadRequest
@@ -42,18 +42,21 @@ class PackageJudge:
             return []
         framework = next((f for f in self._inventory.frameworks if f.framework.name == build.framework), None)
         hint = fix_hint(self._inventory.prefix, f"install a release of {build.name} that fits")
+        misfits, is_strict = list(self._misfits(installed, build, framework)), self.is_strict_for(installed)
         faults = [
             Fault(replace(finding, hint=f"{finding.hint} {hint}"), (Replace(installed.package), Wire()))
-            if finding.is_error
-            else Fault(finding)
-            for finding in self._misfits(installed, build, framework)
+            if finding.is_error and is_strict
+            else Fault(_as_warning(finding))
+            for finding in misfits
         ]
         # Its libraries do not matter while the package itself must go.
-        if not any(fault.remedies for fault in faults):
-            faults += self._lacking(installed, build, framework)
-        if self.is_strict_for(installed):
-            return faults
-        return [Fault(_as_warning(f.finding)) if f.finding.is_error else f for f in faults]
+        for fault in () if errors(misfits) else self._lacking(installed, build, framework):
+            if fault.finding.is_error and not is_strict:  # then --fix leaves it alone
+                fault = Fault(
+                    _as_warning(replace(fault.finding, hint="") if fault.remedies else fault.finding)
+                )
+            faults.append(fault)
+        return faults
 
     def is_strict_for(self, installed: InstalledGpuPackage) -> bool:
         """Whether a fault in it is an error. What the user added with pip never undoes an update."""
@@ -119,7 +122,7 @@ class PackageJudge:
             message = f"{installed} cannot load {request.name}, which {request.requester.name} links."
             # Its Python code may load that file by path, from anywhere.
             hint = f"If its import fails, install the package of {request.name}."
-            yield Fault(Finding(Code.LIBRARY_MISSING, message, hint, Severity.WARNING))
+            yield Fault(LibrariesMissing(message, hint, Severity.WARNING, libraries=(request.name,)))
 
     def _may_lie_beside(self, build: Build, component: str) -> bool:
         """From CUDA 13 on NVIDIA's wheels have a folder of their own, so an older major fits beside them."""
@@ -163,7 +166,7 @@ class PackageJudge:
             message = f"{message} Its files do not show whether it can do without."
             hint, remedies = f"If it fails, install {component} for CUDA {build.cuda}.", ()
         severity = Severity.ERROR if is_sure else Severity.WARNING
-        return Fault(Finding(Code.LIBRARY_MISSING, message, hint, severity), remedies)
+        return Fault(LibrariesMissing(message, hint, severity, libraries=tuple(names)), remedies)
 
 
 def would_fit(build: Build, inventory: Inventory, machine: Machine) -> bool:
@@ -177,14 +180,11 @@ def would_fit(build: Build, inventory: Inventory, machine: Machine) -> bool:
 
 def _missing_symbols(build: Build, inventory: Inventory) -> list[str]:
     framework = next((each for each in inventory.frameworks if each.framework.name == build.framework), None)
-    if framework is None or not build.symbols or inventory.environment.is_windows:
+    if framework is None or not build.symbols:
         return []
     exports = matching(framework.binaries, [f"*/{name}" for name in framework.framework.exports])
     return missing_symbols(build, exports)
 
 
 def _as_warning(finding: Finding) -> Finding:
-    """The finding as a warning at most, without its advice to run --fix."""
-    if not finding.is_error:
-        return finding
-    return replace(finding, hint=finding.hint.partition("Run `")[0].strip(), severity=Severity.WARNING)
+    return replace(finding, severity=Severity.WARNING) if finding.is_error else finding

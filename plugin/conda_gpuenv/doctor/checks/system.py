@@ -8,7 +8,16 @@ from pathlib import Path
 
 from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.libraries import component_of
-from conda_gpuenv.doctor.faults import Fault, Install, Provide, Reinstall, Remedy, Wire, fix_hint
+from conda_gpuenv.doctor.faults import (
+    Fault,
+    Install,
+    LibrariesMissing,
+    Provide,
+    Reinstall,
+    Remedy,
+    Wire,
+    fix_hint,
+)
 from conda_gpuenv.doctor.inventory import InstalledFramework, binaries
 from conda_gpuenv.doctor.loading.loader import LoadRequest, try_read_binary
 from conda_gpuenv.doctor.loading.trace import DRIVER_NAMES, LIBSTDCXX, Trace
@@ -83,7 +92,7 @@ def _unlinked(trace: Trace, installed: InstalledFramework) -> Iterator[Fault]:
         if remedies:
             hint = fix_hint(environment.prefix, "supply it")
         message = f"{trace} cannot load {request.name}, which {request.requester.name} links."
-        yield Fault(Finding(Code.LIBRARY_MISSING, message, hint), remedies)
+        yield Fault(LibrariesMissing(message, hint, libraries=(request.name,)), remedies)
 
 
 def unlinked_names(environment: Environment, requests: Iterable[LoadRequest]) -> list[LoadRequest]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from conda_gpuenv.doctor.examine import default_machine, examine, read_inventory
+from conda_gpuenv.doctor.faults import LibrariesMissing
 from conda_gpuenv.doctor.logs.diagnosis import Cause, Diagnosis
 from conda_gpuenv.doctor.logs.facts import Facts
 from conda_gpuenv.models.findings import Code, Finding, Severity
@@ -57,7 +58,8 @@ def _confirms(found: Finding, cause: Cause) -> bool:
     if found.code is Code.LIBRARY_MISMATCH and not found.is_error:  # outdated wiring proves nothing
         return False
     if found.code is Code.LIBRARY_MISSING and cause.libraries and not cause.symptom:
-        return any(_stem(library) in found.message.lower() for library in cause.libraries)
+        missing = found.libraries if isinstance(found, LibrariesMissing) else ()
+        return not set(map(_stem, cause.libraries)).isdisjoint(map(_stem, missing))
     return True
 
 
