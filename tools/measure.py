@@ -189,7 +189,9 @@ def wheel_rows(network: Network, name: str, platform: str, oldest: str, only: Se
 
     def facts(position: int) -> Build | None:
         if position not in scanned:
+            # Beside a wheel for the platform, one for any is a fallback without the libraries.
             files = releases[versions[position]]
+            files = [file for file in files if not file.filename.endswith("-any.whl")] or files
             blank = blank_build(name, str(versions[position]), "pypi", platform)
             with open_file(network, files[-1].url) as stream:
                 build = measure_package(blank, partial(archive_members, stream, files[-1].filename))

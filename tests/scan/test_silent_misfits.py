@@ -1,14 +1,18 @@
 """Misfits that no tag or requirement shows: the CUDA in a name, the glibc, an executable stack."""
 
 import io
+import subprocess
 import tarfile
 
 import pytest
 
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.scan.builds import scan_build
+from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.symbols import missing_symbols
 from support.native import shared_library
 from support.packages import LINUX_WHEEL, make_wheel
+from support.tools import tool
 from support.workspace import AMPERE, names, said
 
 EXECUTABLE_STACK = ("-Wl,-z,execstack",)
@@ -98,3 +102,24 @@ def test_a_plan_names_unknown_packages_that_may_hold_gpu_code(workspace):
     text = 'dependencies.pip = ["quux", "pure"]'
     assert "not been measured: quux 1.0." in said(workspace.ok("plan", "-f", workspace.spec(text), *AMPERE))
     assert "not been measured" not in said(locked(workspace, text))
+
+
+def dll(folder, name, source, *links):
+    gcc = [tool("x86_64-w64-mingw32-gcc"), "-shared", "-nostdlib", "-s", "-Wl,-e,0", "-o", name, "-xc", "-"]
+    subprocess.run([*gcc, "-xnone", *links], input=source, text=True, cwd=folder, check=True)
+    return (folder / name).read_bytes()
+
+
+def test_a_windows_extension_is_compared_with_its_frameworks_exports(tmp_path):
+    old, new = "int aoti_torch_old() {}", "int aoti_torch_new() {}"
+    earlier = dll(tmp_path, "torch_cpu.dll", old)
+    later = dll(tmp_path, "torch_cpu.dll", old + new)
+    dll(tmp_path, "other.dll", "int aoti_torch_elsewhere() {}")
+    calls = (
+        "int aoti_torch_new(), aoti_torch_elsewhere(); int f() { aoti_torch_new(); aoti_torch_elsewhere(); }"
+    )
+    files = {"quux/_C.pyd": dll(tmp_path, "_C.pyd", calls, "torch_cpu.dll", "other.dll")}
+    build = scan_package("quux", "1.0", "pypi", "win-64", make_wheel(tmp_path, "quux", "1.0", files))
+    for version, library, missing in (("2.9", earlier, ["aoti_torch_new"]), ("2.10", later, [])):
+        wheel = make_wheel(tmp_path, "torch", version, {"torch/lib/torch_cpu.dll": library})
+        assert missing_symbols(build, [wheel]) == missing

@@ -23,7 +23,7 @@ from conda_gpuenv.storage import recall, remember
 # The shipped entries keep this many digits of each sha256.
 DIGEST_LENGTH = 16
 # In the key of each cached scan. Raise the number when a scan would find more.
-SCANNER = f"{__version__}/3"
+SCANNER = f"{__version__}/4"
 _LISTS = ("cubins", "ptx", "bundled", "identities", "loads", "symbols")
 _KERNEL_TABLES = ("kernels_by_cuda", "optional_kernels")
 

@@ -28,10 +28,11 @@ def find_package_build(
     None means that nothing is known, or that a scan found no GPU code: `is_scanned` tells which.
     """
     blank = blank_build(name, version, source, platform, identities)
-    if (cached := _cached_row(identities)) is not None:
-        if not cached:
-            return None
+    documented = with_documents(replace(blank, evidence="documented", covers=""))
+    if cached := _cached_row(identities):
         return with_documents(replace(from_row(blank.package, "measured", cached), **_labels(blank)))
+    if cached is not None:  # it holds no GPU code, though it may compile some as it runs
+        return documented if documented.reference else None
     if not is_judged(name):
         return None
     rows = _measured_rows(blank)
@@ -43,7 +44,6 @@ def find_package_build(
         for row in rows:
             if _contains(row.covers, version):
                 return with_documents(replace(row, evidence="inferred", **_labels(blank)))
-    documented = with_documents(replace(blank, evidence="documented", covers=""))
     if source != "conda" and (cuda := cuda_in(name)):
         # A wheel's scan may yet show that it carries its own CUDA. A source package is not scanned in time.
         doubt = "That is by its name, until `create` or `lock` scans it." if identities else ""
@@ -108,6 +108,7 @@ def with_documents(build: Build) -> Build:
                 covers=",".join(filter(None, [build.covers, row.covers])),
                 oldest_gpu=row.oldest_gpu or build.oldest_gpu,
                 framework_versions=row.framework_versions or build.framework_versions,
+                optional=build.optional and not row.framework_versions,
                 reference=build.reference or row.reference,
             )
     return build

@@ -24,12 +24,12 @@ class Build:
     kernels: Kernels | None = None  # None where nothing is known
     glibc: str | None = None
     glibcxx: str | None = None
-    executable_stack: bool = False  # a library that its import loads asks for one
     bundled: tuple[str, ...] = ()  # components that it carries itself, linked in or as files
     evidence: Evidence = "inferred"
     reference: str = ""  # the file that was scanned, or the document that says so
     identities: tuple[str, ...] = ()  # of the scanned files: their sha256, else their URL
     broken: str | None = None  # the report, for a build known not to work
+    executable_stack: bool = False  # a library that its import loads asks for one
 
     # The rest is stated only for packages that are not frameworks.
     distribution: str = ""  # its name on PyPI or in conda

@@ -17,12 +17,11 @@ from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from conda_gpuenv.models.versions import numbers
-from conda_gpuenv.scan.image import Binary, Damaged, Image, Span, Symbols
+from conda_gpuenv.scan.image import LONGEST_SYMBOL, Binary, Damaged, Image, Span, Symbols
 
 # Far beyond any real file; they bound the work on a damaged one.
 _MOST_RECORDS = 2048
 _LONGEST_STRING = 1 << 14
-_LONGEST_SYMBOL = 1 << 8
 _LARGEST_TABLE = 1 << 27
 # Elf64_Sym's name, binding and section. pyelftools takes seconds over a framework's table.
 _SYMBOL = struct.Struct("<IBxH16x")
@@ -111,7 +110,7 @@ class Elf:
         undefined: set[str] = set()
         for start, info, section in _SYMBOL.iter_unpack(entries):
             if names.startswith(starts, start) and (section or info >> 4 != _WEAK):
-                name = names[start : start + _LONGEST_SYMBOL].partition(b"\0")[0]
+                name = names[start : start + LONGEST_SYMBOL].partition(b"\0")[0]
                 (defined if section else undefined).add(name.decode(errors="replace"))
         return Symbols(frozenset(defined), frozenset(undefined))
 

@@ -6,6 +6,8 @@ import io
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
+LONGEST_SYMBOL = 1 << 8  # names are compared by this many bytes
+
 
 class Damaged(Exception):
     """A file breaks the rules of its format. The argument completes "… is damaged: "."""

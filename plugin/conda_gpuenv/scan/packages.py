@@ -100,7 +100,7 @@ def scan_package(
     listing = partial(members, path) if isinstance(path, Path) else partial(installed_members, path)
     build = measure_package(blank, listing) if is_judged(name) else None
     remember_scan(identities, build)
-    return build and with_documents(build)
+    return with_documents(build) if build else None
 
 
 def measure_package(blank: Build, listing: Callable[[], Iterator[Member]]) -> Build | None:
@@ -211,7 +211,7 @@ def file_stamps(files: Iterable[Path]) -> str:
 
 def _read(listing: Iterator[Member], patterns: Sequence[str]) -> _Files:
     files = _Files()
-    prefixes = tuple(prefix for framework in frameworks().values() for prefix in framework.symbols)
+    prefixes = tuple(name for each in frameworks().values() for name in (*each.symbols, *each.exports))
     for member in listing:
         name = _file_name(member.name)
         if member.name.endswith(".dist-info/METADATA"):
@@ -261,7 +261,7 @@ def _with_framework(build: Build, libraries: Sequence[ScannedLibrary], files: _F
         symbols = sorted(name for name in undefined if name.startswith(framework.symbols))
         if symbols or any(matches(name, framework.exports) for name in needed):
             # Only the C interface is stable from one release to the next.
-            is_stable = bool(symbols) and not any(name.startswith("_Z") for name in symbols)
+            is_stable = bool(symbols) and not any(name.startswith(("_Z", "?")) for name in symbols)
             versions = "" if is_stable else _pinned_series(framework, files.metadata)
             return replace(
                 build, framework=framework.name, framework_versions=versions, symbols=tuple(symbols)

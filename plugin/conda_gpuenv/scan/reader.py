@@ -54,7 +54,7 @@ def read_kernels(path: Path) -> Kernels | None:
 
 
 def read_symbols(path: Path, prefixes: tuple[str, ...]) -> Symbols:
-    """What a Linux library defines and needs, among the names that start with one of `prefixes`."""
+    """What a library defines and needs, among the names that start with one of `prefixes`."""
     with path.open("rb") as stream:
         return read_stream_symbols(stream, str(path), prefixes)
 

@@ -36,7 +36,7 @@ def missing_symbols(build: Build, framework_paths: Iterable[Path]) -> list[str]:
 def _files(path: Path, framework: Framework) -> Iterator[Path]:
     found = [path]
     if path.is_dir():
-        found = [file for file in path.rglob("*.so") if matches(file.name, framework.exports)]
+        found = [file for file in path.rglob("*") if matches(file.name, framework.exports)]
     return (file.resolve() for file in found if file.is_file())  # conda's torch/lib holds links
 
 
@@ -44,12 +44,17 @@ def _members(file: Path) -> Iterator[Member]:
     return members(file) if file.name.endswith((".whl", ".conda", ".bz2")) else installed_members([file])
 
 
+def _bare(library: str) -> str:
+    """A library's name as it is on either system."""
+    return library.removeprefix("lib").partition(".")[0]
+
+
 def _missing(wanted: set[str], files: Iterator[Member], framework: Framework) -> list[str]:
     has_main_library = False
     for member in files:
         name = member.name.rpartition("/")[2]
         if matches(name, framework.exports):
-            has_main_library |= matches(name, framework.exports[:1])
+            has_main_library |= _bare(name) == _bare(framework.exports[0])
             with member.open() as stream:
                 wanted -= read_stream_symbols(stream, member.label, framework.symbols).defined
             if not wanted:

@@ -41,7 +41,10 @@ _WANTS_GPU = re.compile(
 )
 # What the system must provide, such as the libGL that OpenCV links.
 _SYSTEM_LACKS = re.compile(r"\b(lib(?!cu|nv|nccl|torch|c10|python)[\w.+-]*): cannot open shared")
-_UNFIT_BINARY = re.compile(r"undefined symbol|operator \S+ does not exist|lib(torch|c10)[\w.]*: cannot open")
+_UNFIT_BINARY = re.compile(
+    r"undefined symbol|operator \S+ does not exist|lib(torch|c10)[\w.]*: cannot open"
+    r"|WinError 127|specified procedure could not be found|cannot enable executable stack"
+)
 
 
 def machine_hint(output: str) -> str | None:
