@@ -15,6 +15,7 @@ from conda_gpuenv.doctor.checks.libraries import library_faults
 from conda_gpuenv.doctor.checks.package_faults import PackageJudge
 from conda_gpuenv.doctor.checks.packages import damaged_files, overwritten_files, unmet_requirements
 from conda_gpuenv.doctor.checks.search_paths import foreign_search_paths
+from conda_gpuenv.doctor.checks.run_time_needs import run_time_faults
 from conda_gpuenv.doctor.checks.symbols import undefined_symbols
 from conda_gpuenv.doctor.checks.system import system_faults
 from conda_gpuenv.doctor.checks.toolchain import toolchain_faults
@@ -134,6 +135,7 @@ def examine(
     judge = PackageJudge(inventory, shell, machine, traces, final=final)
     package_faults = {package: judge.faults(package) for package in packages}
     faults += [fault for found in package_faults.values() for fault in found]
+    faults += run_time_faults(inventory, shell)
     faults += toolchain_faults(inventory, shell, machine, packages, final=final)
     if not inventory.frameworks and not environment.libraries and not packages:
         findings.append(note(f"{prefix} holds no GPU framework and no CUDA library."))

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from conda_gpuenv.catalog.system import compiler_package, system_needs
 from conda_gpuenv.credentials import MASK, UnsetVariable, conceal, redact, reveal
 from conda_gpuenv.export import image_build
 from conda_gpuenv.export.packed_plugin import packed_plugin
@@ -98,7 +99,10 @@ def steps(plan: Plan, network: Network) -> Steps:
     # Apptainer takes two braces for the start of a build argument. They occur only within strings.
     text = re.sub(r"(?<=\{)\{", r"\\u007b", lock_text(lock, Path()))
 
-    needs_compiler = "triton" in {*(p.name for p in plan.conda), *(p.name for p in plan.pip)}
+    names = {package.name for package in plan.conda}
+    needs_compiler = compiler_package(plan.target.platform) not in names and any(
+        system_needs(package.name, package.version, names, tuple).compiles for package in pip
+    )
     compiles = needs_compiler or any(package.kind != "wheel" for package in pip)
     pieces = (
         "set -eu\nfolder=$(mktemp -d)\n",

@@ -21,6 +21,7 @@ from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.pins import pin_files
 from conda_gpuenv.prefix.pip_guard import guard_files, uv_variables, written_files
 from conda_gpuenv.prefix.record import Record, read_record
+from conda_gpuenv.prefix.system import loader_settings
 from conda_gpuenv.prefix.toolchain import compiler_variables, search_paths
 from conda_gpuenv.runtime import loader
 from conda_gpuenv.runtime.loader.layout import LIBDEVICE, LINK_FOLDER, SUPPLIED, WSL_DRIVER
@@ -198,7 +199,11 @@ def _loader(environment: Environment, record: Record) -> Files:
     watched = {name: each for name, each in packages().items() if not (each.extends or each.advisory)}
     if environment.platform in MAC_PLATFORMS:  # there it only guards pip
         watched = {}
+    modules = {module: name for name, package in watched.items() for module in package.modules}
+    system = loader_settings(environment) if environment.is_conda else {}
+    modules = {module: module for module in system} | modules
     settings = {
+        "system": {modules[module]: needs for module, needs in system.items()},
         "prefix": os.path.relpath(environment.prefix, environment.site_packages),
         "patterns": environment.layout().patterns,
         "variables": list(settable(record.variables)),
@@ -211,7 +216,6 @@ def _loader(environment: Environment, record: Record) -> Files:
             for name, package in watched.items()
         },
     }
-    modules = {module: name for name, package in watched.items() for module in package.modules}
     watcher = f"FrameworkWatcher({modules!r}, {'nvcc' in record.components})"
     start = f"{inspect.getsource(loader)}sys.meta_path.insert(0, {watcher})"
     scope = f"dict(sys=sys, __name__={LOADER!r}, __package__={LOADER!r})"

@@ -19,6 +19,7 @@ from conda_gpuenv.doctor.loading.shell import Shell
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import major, series
+from conda_gpuenv.prefix.system import installed_needs
 from conda_gpuenv.prefix.toolchain import search_paths
 from conda_gpuenv.prefix.wiring import is_wired
 from conda_gpuenv.processes import TimedOut, run
@@ -60,6 +61,7 @@ def toolchain_faults(
     if record and record.cpu:
         return
     users = [str(one) for one in packages if one.known and one.known.compiles_cuda and not _is_compiled(one)]
+    users += [str(wheel) for wheel, needs in installed_needs(environment) if needs.compiles == "cuda"]
     is_needed = bool(users or (record and "nvcc" in record.components))
     # XLA brings its own compiler, and takes no extensions.
     builds = {

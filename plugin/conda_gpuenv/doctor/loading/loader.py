@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 import shutil
@@ -218,6 +219,11 @@ def system_files(name: str) -> list[Path]:
     """Return the paths that glibc tries last for `name`: its cache, then its default folders."""
     defaults = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
     return [*_cache().get(name, ()), *(Path(folder, name) for folder in defaults)]
+
+
+def system_has(pattern: str) -> bool:
+    """Whether the system has a library whose name fits `pattern`."""
+    return bool(fnmatch.filter(_cache(), pattern)) or any(map(Path.is_file, system_files(pattern)))
 
 
 @cache

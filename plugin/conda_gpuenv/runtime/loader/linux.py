@@ -55,31 +55,38 @@ def _alias(name: str, soname: str, tell: "Callable[[str], None]") -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def load_files(
+    prefix: str, files: "dict[str, str]", names: "list[str]", tell: "Callable[[str], None]"
+) -> None:
+    """Load each of `names` that is among `files` or in the prefix's lib/, after the newest libstdc++."""
+    files = {**files, _LIBSTDCXX: _newest_libstdcxx(prefix)}
+    sonames: dict[str, str] = {}
+
+    def load_with_needs(name: str) -> str:
+        if name not in sonames:
+            path = files.get(name) or os.path.join(prefix, "lib", name)
+            soname, needed = dynamic_names(path) if os.path.isfile(path) else ("", [])
+            is_new = soname not in sonames.values()
+            sonames[name] = soname
+            # A second copy of what is loaded would mix two versions.
+            if soname and is_new and not _is_loaded(soname):
+                # Needs first: left to the linker, they would come from LD_LIBRARY_PATH.
+                for need in needed:
+                    load_with_needs(need)
+                _open(path, tell)
+        return sonames[name]
+
+    for name in [_LIBSTDCXX, *names]:
+        soname = load_with_needs(name)
+        if name.endswith(".so") and soname and _is_loaded(soname) and not _is_loaded(name):
+            _alias(name, soname, tell)
+
+
 def load(layout: Layout, components: "list[str]", links: "list[str]", tell: "Callable[[str], None]") -> None:
     """Load the libraries of `components`, and those of `links` that the prefix's lib/ holds."""
     libraries = layout.libraries()
     files = {name: path for names in libraries.values() for name, path in names.items()}
-    files[_LIBSTDCXX] = _newest_libstdcxx(layout.prefix)
-    tried = set()
-
-    def load_with_needs(name: str) -> str:
-        path = files.get(name) or os.path.join(layout.prefix, "lib", name)
-        soname, needed = dynamic_names(path) if os.path.isfile(path) else ("", [])
-        # A second copy of what is loaded would mix two versions.
-        if soname and soname not in tried and not _is_loaded(soname):
-            tried.add(soname)
-            # Needs first: left to the linker, they would come from LD_LIBRARY_PATH.
-            for need in needed:
-                load_with_needs(need)
-            _open(path, tell)
-        return soname
-
-    for name in [_LIBSTDCXX, *links]:
-        load_with_needs(name)
-    for name in [name for component in components for name in libraries[component]]:
-        soname = load_with_needs(name)
-        if name.endswith(".so") and soname and _is_loaded(soname) and not _is_loaded(name):
-            _alias(name, soname, tell)
+    load_files(layout.prefix, files, links + [name for each in components for name in libraries[each]], tell)
     # WSL2 and containers have the driver under its versioned name only. Loading it starts nothing.
     if _open(WSL_DRIVER if os.path.exists(WSL_DRIVER) else _DRIVER, tell):
         _alias("libcuda.so", _DRIVER, tell)

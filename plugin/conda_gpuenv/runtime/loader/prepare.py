@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 from .layout import LIBDEVICE, Layout
 from .variables import set_for_process, set_for_python, undo_inherited
@@ -18,10 +19,20 @@ def prepare(framework: str, tell: "Callable[[str], None]") -> None:
         settings = json.load(file)
     site_packages = os.path.dirname(here)
     prefix = os.path.normpath(os.path.join(site_packages, settings["prefix"]))
+    undo_inherited()
+    if framework in settings["frameworks"]:
+        _prepare_gpu(framework, settings, prefix, site_packages, tell)
+    if framework in settings["system"]:
+        from .system import supply
+
+        supply(prefix, settings["system"][framework], tell)
+
+
+def _prepare_gpu(
+    framework: str, settings: "dict[str, Any]", prefix: str, site_packages: str, tell: "Callable[[str], None]"
+) -> None:
     own = settings["frameworks"][framework]
     layout = Layout(prefix, site_packages, settings["patterns"], os.name == "nt", own["conda_first"])
-
-    undo_inherited()
     # Like the libraries, these beat what another environment or a profile left; the spec's beat them.
     from_spec = [name for name in settings["variables"] if name in os.environ]
     for name, value in layout.toolkit_variables(own["components"]).items():
