@@ -42,7 +42,7 @@ def _outside_names(wheel: InstalledPackage) -> set[str]:
 
 def loader_settings(environment: Environment) -> dict[str, dict[str, Any]]:
     """By top-level module, what runtime/loader/system.py takes from the environment before its import."""
-    prefix, settings = environment.prefix, {}
+    prefix, settings = environment.prefix, dict[str, dict[str, Any]]()
     compiler = next(iter(sorted(prefix.glob("bin/*-conda-linux-gnu-gcc"))), None)
     for wheel, needs in installed_needs(environment):
         own: dict[str, Any] = {
