@@ -12,12 +12,15 @@ from pathlib import Path
 import pytest
 
 from conda_gpuenv.catalog.cards import capability_of
+from conda_gpuenv.catalog.compat import served_branches
 from conda_gpuenv.catalog.cuda import cuda_of_driver, releases
 from conda_gpuenv.catalog.rules import judge_build
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import errors
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
 from conda_gpuenv.models.versions import major
+from conda_gpuenv.prefix.wiring import wire
+from conda_gpuenv.runtime.loader.layout import CHOOSER
 from conda_gpuenv.scan.contents import read_contents
 
 pytestmark = pytest.mark.gpu
@@ -172,3 +175,42 @@ def test_the_doctor_passes_a_framework_that_computes_here(name):
     ]
     assert about_it, "the doctor says nothing of its run"
     assert [f for f in about_it if f["severity"] == "error" or f["code"] == "run-failed"] == []
+
+
+@pytest.fixture(scope="module")
+def compat():
+    """A folder of NVIDIA's libraries for forward compatibility, and their version."""
+    folder = Path(os.environ.get("GPUENV_COMPAT", "/usr/local/cuda/compat"))
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip(f"{folder} holds no libcuda; GPUENV_COMPAT names another folder")
+    return folder, (folder / "libcuda.so.1").resolve().name.removeprefix("libcuda.so.")
+
+
+def test_detect_tells_whether_the_systems_forward_compatibility_runs(compat, cards):
+    folder, version = compat
+    path = f"{folder}{os.pathsep}{os.environ.get('LD_LIBRARY_PATH', '')}"
+    findings = gpuenv("detect", LD_LIBRARY_PATH=path)["findings"]
+    about_it = [finding for finding in findings if f"libcuda.so.{version}" in finding["message"]]
+    assert about_it or version == cards[0]["driver"]
+    starts = not run(
+        sys.executable, Path(__file__).with_name("ask_driver.py"), LD_LIBRARY_PATH=path
+    ).returncode
+    assert starts == all(finding["severity"] == "info" for finding in about_it), about_it
+
+
+def test_an_environment_uses_its_own_libcuda_only_on_a_driver_that_needs_it(compat, cards, tmp_path):
+    folder, version = compat
+    prefix = environment_with(SAMPLES[0], tmp_path / "env")
+    (prefix / "conda-meta").mkdir()
+    (prefix / f"conda-meta/cuda-compat-impl-{version}-0.json").write_text("{}")
+    (prefix / "cuda-compat").symlink_to(folder)
+    wire(prefix)
+    code = "import ctypes, torch; assert ctypes.CDLL('libcuda.so.1').cuInit(0) == 0"
+    code += "; print(open('/proc/self/maps').read())"
+    done = run(prefix / "bin/python", "-c", code)
+    assert done.returncode == 0, done.stderr
+    expected = version if major(cards[0]["driver"]) in served_branches(version) else cards[0]["driver"]
+    assert f"libcuda.so.{expected}" in done.stdout
+    # The script must have learnt this very branch, and not merely have failed to.
+    asking = (prefix / CHOOSER).read_text().partition("case ")[0] + "echo $branch"
+    assert major(run("sh", "-c", asking).stdout) == major(cards[0]["driver"])

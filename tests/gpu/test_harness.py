@@ -99,6 +99,7 @@ def run_tests(tmp_path_factory):
             "LD_LIBRARY_PATH": str(driver),
             "HOME": str(folder),
             "GPUENV_GPU_TESTS": str(folder),
+            "GPUENV_COMPAT": str(folder),
             "LOADS": LOADS,
         }
         command = [folder / "bare/bin/python", HERE / "run.py", *arguments]
@@ -111,7 +112,7 @@ def run_tests(tmp_path_factory):
 def test_they_pass_on_a_bare_python_where_the_driver_agrees(run_tests):
     status, output = run_tests()
     assert status == 0, output
-    assert "13 passed, 3 skipped" in output  # it has no framework of its own
+    assert "13 passed, 5 skipped" in output  # it has no framework of its own, and no forward compatibility
 
 
 def test_they_fail_on_just_the_samples_where_the_driver_disagrees(run_tests):

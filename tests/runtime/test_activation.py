@@ -1,5 +1,6 @@
 """Real shells, running what conda, mamba and micromamba tell them to."""
 
+import os
 import random
 import shlex
 import subprocess
@@ -15,6 +16,8 @@ from conda_gpuenv.runtime.scripts import SCRIPT_NAME
 from conda_gpuenv.runtime.secrets import SECRETS_FOLDER
 from conda_gpuenv.storage import write_atomically
 from support.activation import TEXT, Session, make_prefix, random_steps
+from support.fakes import put
+from support.packages import Link
 from support.tools import tool
 
 
@@ -85,6 +88,14 @@ def run_steps(shell, folder, steps, start):
     return [dict(entry.split("=", 1) for entry in state) for state in states]
 
 
+def sourcing(name, *folders):
+    """Steps that run our scripts in the prefix that the link `plain` leads to."""
+    shell = SHELLS[name]
+    source = "source-bash --suppress-skip-message -n {}" if name == "xonsh" else shell.source
+    scripts = (f"./plain/etc/conda/{folder}/{SCRIPT_NAME}.{shell.suffix}" for folder in folders)
+    return [shlex.join(["echo", source.format(script)]) for script in scripts]
+
+
 def command_for(step, manager, name):
     if step.action == "edit":
         return shlex.join(["printf", "%s", SHELLS[name].first.format(step.entry)])
@@ -120,12 +131,7 @@ def test_prefix_and_variables_stay_text(tmp_path, name, start):
         tmp_path / 'it\'s "$x" 100% a!b `id` [x]* 环境', {"NOTE": TEXT, "EMPTY": ""}, nvcc=True
     )
     (tmp_path / "plain").symlink_to(prefix)
-    shell = SHELLS[name]
-    source = "source-bash --suppress-skip-message -n {}" if name == "xonsh" else shell.source
-    steps = [
-        shlex.join(["echo", source.format(f"./plain/etc/conda/{folder}/{SCRIPT_NAME}.{shell.suffix}")])
-        for folder in ("activate.d", "activate.d", "deactivate.d")
-    ]
+    shell, steps = SHELLS[name], sourcing(name, "activate.d", "activate.d", "deactivate.d")
     before, once, twice, after = run_steps(
         shell, tmp_path, [":", *steps], {**start, "CONDA_PREFIX": str(prefix)}
     )
@@ -151,12 +157,20 @@ def test_a_variable_that_is_passed_at_run_time_comes_from_its_file_or_else_the_s
     prefix = make_prefix(tmp_path / "it's a!b [x]*", {"NOTE": "${NOTE}", "ONLY_1": "${ONLY_1}"})
     write_atomically(prefix / SECRETS_FOLDER / "NOTE", f"{TEXT}\n")
     (tmp_path / "plain").symlink_to(prefix)
-    shell = SHELLS[name]
-    source = "source-bash --suppress-skip-message -n {}" if name == "xonsh" else shell.source
-    steps = [
-        shlex.join(["echo", source.format(f"./plain/etc/conda/{folder}/{SCRIPT_NAME}.{shell.suffix}")])
-        for folder in ("activate.d", "deactivate.d")
-    ]
+    shell, steps = SHELLS[name], sourcing(name, "activate.d", "deactivate.d")
     during, after = run_steps(shell, tmp_path, steps, {"ONLY_1": "mine", "CONDA_PREFIX": str(prefix)})
     assert (during["NOTE"], during["ONLY_1"]) == (TEXT, "mine")
     assert Session.ours(after) == {"ONLY_1": "mine"}
+
+
+@pytest.mark.skipif(os.path.exists("/sys/module/nvidia"), reason="the real driver would answer")
+@pytest.mark.parametrize("name", SHELLS)
+def test_an_old_driver_gets_the_link_folder_for_forward_compatibility(tmp_path, name):
+    prefix = make_prefix(tmp_path / "it's a!b [x]*", {})
+    put(prefix, {"conda-meta/cuda-compat-impl-595.45.04-0.json": "{}", "cuda-compat/libcuda.so.1": ""})
+    wire(prefix)
+    put(tmp_path, {"nvidia-smi": "#!/bin/sh\necho 535.104.05", "plain": Link(prefix)})
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    start = {"CONDA_PREFIX": str(prefix), "PATH": f"{tmp_path}:/usr/bin:/bin"}
+    during, after = run_steps(SHELLS[name], tmp_path, sourcing(name, "activate.d", "deactivate.d"), start)
+    assert (during["LD_LIBRARY_PATH"], Session.ours(after)) == (f"{prefix}/lib/gpuenv-compat", {})

@@ -102,6 +102,13 @@ def other_maker(name: str) -> tuple[str, str] | None:
         if _INTEL.search(name)
         else None
     )
+def is_data_centre(gpu: Gpu) -> bool | None:
+    """None where neither the name nor the capability tells."""
+    known = _data()["data-centre"]
+    if cards := cards_named(gpu.name or ""):
+        is_server = "server edition" in (gpu.name or "").lower()
+        return is_server or all(re.fullmatch(known["names"], card.name or "") for card in cards)
+    return str(gpu.capability) in known["capabilities"] or None
 
 
 def similar_names(name: str) -> list[str]:

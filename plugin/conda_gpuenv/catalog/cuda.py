@@ -77,6 +77,11 @@ def oldest_driver(cuda: str, *, windows: bool) -> str:
     return str(row["windows" if windows else "linux"]) if row else paired_driver(cuda)
 
 
+def compat_branches(compat: str) -> list[int]:
+    """The older driver branches on which the libcuda of driver `compat` runs."""
+    return list(_data()["compat-branches"].get(str(major(compat)), ()))
+
+
 def majors() -> list[int]:
     return sorted({major(release) for release in releases()})
 

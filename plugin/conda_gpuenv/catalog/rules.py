@@ -34,9 +34,8 @@ def judge_machine(machine: Machine) -> list[Finding]:
         generation = generation_of(gpu.capability)
         if generation is None or machine.driver is None:
             continue
-        findings += _judge_driver(
-            f"A {generation.name} card, {gpu},", paired_driver(generation.first_cuda), machine
-        )
+        subject, needed = f"A {generation.name} card, {gpu},", paired_driver(generation.first_cuda)
+        findings += _judge_driver(subject, needed, replace(machine, compat=None))
         # A branch spans a few numbers on Windows: 470 ends at 475, and 580 at 582.
         if generation.last_driver and major(machine.driver) >= int(generation.last_driver) + 10:
             message = f"Driver {machine.driver} no longer drives {generation.name} cards such as {gpu}."
@@ -144,9 +143,11 @@ def _suits(provided: str, built_with: str) -> bool:
 
 
 def _judge_driver(subject: str, needed: str, machine: Machine) -> list[Finding]:
-    if machine.driver is None or at_least(machine.driver, needed):
+    if machine.cuda_driver is None or at_least(machine.cuda_driver, needed):
         return []
     message = f"{subject} needs driver {needed} or later, and the machine has {machine.driver}."
+    if machine.compat:
+        message += f" Forward compatibility gives it the libcuda of {machine.compat}."
     hint = f"Update the NVIDIA driver to {needed} or later."
     return [DriverTooOld(Code.DRIVER_TOO_OLD, message, hint, needed=needed)]
 

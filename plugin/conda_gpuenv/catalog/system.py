@@ -50,11 +50,14 @@ def compiler_package(platform: str) -> str:
     return f"gxx_impl_{platform}"
 
 
-def known_links(identity: str) -> list[str] | None:
-    """What a scan found that a wheel links and does not hold."""
-    names: list[str] | None = recall("linked", identity)
-    return names
+def known_links(identities: Collection[str]) -> list[str]:
+    """What a scan has found that a wheel links and does not hold."""
+    return [name for identity in identities for name in recall("linked", identity) or ()]
 
 
-def remember_links(identity: str, names: Collection[str]) -> None:
-    remember("linked", identity, sorted(names))
+def remember_links(identities: Collection[str], names: Collection[str]) -> bool:
+    """Return whether a conda package is known for any of them."""
+    known = sorted(_data()["linked"].keys() & names)
+    for identity in identities if known else ():
+        remember("linked", identity, known)
+    return bool(known)

@@ -32,6 +32,7 @@ from conda_gpuenv.machine.targets import current_machine
 from conda_gpuenv.machine.visible import Device, one_of_each_kind
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
 from conda_gpuenv.models.machine import Machine
+from conda_gpuenv.prefix.compat import as_seen_from
 from conda_gpuenv.prefix.environment import Environment
 
 _IMPORT_SECONDS = 60  # for each package, in the final check
@@ -110,7 +111,7 @@ def examine(
     inventory = read_inventory(prefix)
     environment = inventory.environment
     machine, findings = Detection(machine, []) if machine else default_machine(inventory)
-    machine = replace(machine, platform=inventory.platform)
+    machine = as_seen_from(environment, replace(machine, platform=inventory.platform))
     shell = Shell(environment, inventory.record, inherit=caller_shell)
     faults = [*overwritten_files(inventory), *drift(inventory)]
     findings += [*rules.judge_machine(machine), *path_leaks(inventory, shell)]
@@ -171,9 +172,8 @@ def with_runs(
         here, slots = detect_with_slots()
         devices = one_of_each_kind(slots, shell.variables)
         if final:
-            devices = [
-                each for each in devices if _represents(machine, each, here.machine, examination.traces)
-            ]
+            seen = as_seen_from(inventory.environment, here.machine)
+            devices = [each for each in devices if _represents(machine, each, seen, examination.traces)]
     if devices:
         faults = [fault for fault in faults if fault.finding != _nothing_was_run(inventory)]
         findings += run_selftests(inventory, shell, machine, devices, time_limit)

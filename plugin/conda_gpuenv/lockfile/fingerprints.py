@@ -51,6 +51,7 @@ def _meaning(spec: Spec, cpu: bool) -> dict[str, Any]:
         },
         "order": list(spec.frameworks),
         "cuda": cuda and {"version": cuda.version, "cudnn": cuda.cudnn, "components": cuda.components},
+        "compat": cuda and cuda.compat,
         "conda": sorted(spec.conda),
         "pip": sorted(spec.pip),
         "constraints": sorted(spec.constraints),

@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from conda_gpuenv.catalog.cards import capability_of, unserved
+from conda_gpuenv.catalog.compat import why_not_compat
+from conda_gpuenv.catalog.cuda import cuda_of_driver
 from conda_gpuenv.machine import probes
+from conda_gpuenv.machine.driver import is_an_environments
 from conda_gpuenv.machine.host import host_glibc, host_platform
-from conda_gpuenv.models.findings import Code, Finding, Severity, warning
+from conda_gpuenv.models.findings import Code, Finding, Severity, note, warning
 from conda_gpuenv.models.machine import GPU_PLATFORMS, Capability, Gpu, Machine
+from conda_gpuenv.models.versions import major, numbers
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+_OLDEST_BRANCH = 300  # WSL2 has a libcuda.so.1.1
 
 # By a phrase in what NVML or nvidia-smi said; the first that fits.
 _CURES = {
@@ -97,7 +102,27 @@ def _from_answer(machine: Machine, answer: probes.DriverAnswer) -> SlotDetection
         hint = "Start a container with `--gpus all`; on a cluster, ask the scheduler for a GPU."
         findings.append(warning(Code.NO_GPU, f"Driver {answer.driver} is installed and shows no GPU.", hint))
     machine = replace(machine, gpus=tuple(gpu for gpu in slots if gpu), driver=answer.driver)
-    return SlotDetection(Detection(machine, findings), tuple(slots))
+    machine, about_libcuda = _with_libcuda(machine, Path(answer.libcuda))
+    return SlotDetection(Detection(machine, findings + about_libcuda), tuple(slots))
+
+
+def _with_libcuda(machine: Machine, library: Path) -> Detection:
+    """Recognise forward compatibility that the system has set up, as NVIDIA's containers do."""
+    version, driver = library.name.removeprefix("libcuda.so."), machine.driver or ""
+    if len(numbers(version)) < 2 or major(version) < _OLDEST_BRANCH or numbers(version) == numbers(driver):
+        return Detection(machine, [])
+    if is_an_environments(library):
+        return Detection(machine, [])
+    cure = f"Take {library.parent} off LD_LIBRARY_PATH and out of /etc/ld.so.conf.d."
+    if numbers(version) < numbers(driver):
+        message = f"Programs load {library}, which is older than driver {driver} and cannot run on it."
+        return Detection(machine, [warning(Code.LIBRARY_MISMATCH, message, cure)])
+    if reason := why_not_compat(machine):
+        message = f"Programs load {library}, for forward compatibility on driver {driver}, but {reason}."
+        return Detection(machine, [warning(Code.LIBRARY_MISMATCH, message, cure)])
+    message = f"Forward compatibility is set up here: {library} gives CUDA {cuda_of_driver(version)}."
+    hint = "For an environment that brings its own, set cuda.compat = true."
+    return Detection(replace(machine, compat=version), [note(message, hint)])
 
 
 def _broken_driver(failures: list[str]) -> Finding:

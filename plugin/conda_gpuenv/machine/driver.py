@@ -29,7 +29,18 @@ def driver_folder(name: str = "libcuda.so.1") -> Path | None:
     """Return the first folder on LD_LIBRARY_PATH that holds a real, not a stub, library `name`."""
     entries = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     files = (Path(entry, name).absolute() for entry in entries)
-    return next((file.parent for file in files if os.path.isfile(file) and not is_stub(file)), None)
+    usable = (
+        file for file in files if os.path.isfile(file) and not (is_stub(file) or is_an_environments(file))
+    )
+    return next((file.parent for file in usable), None)
+
+
+def is_an_environments(library: Path) -> bool:
+    """Whether it is conda's library for forward compatibility, which only the active environment has."""
+    return (
+        library.resolve().parent.name == "cuda-compat"
+        and (library.resolve().parents[1] / "conda-meta").is_dir()
+    )
 
 
 def link_driver(folder: Path, links: Path) -> None:

@@ -39,7 +39,16 @@ def _ask() -> dict[str, object]:
                 name = pynvml.nvmlDeviceGetName(handle)
             capability = "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle))
         cards.append((name, capability))
-    return {"driver": driver, "cards": cards}
+    return {"driver": driver, "cards": cards, "libcuda": _libcuda()}
+
+
+def _libcuda() -> str:
+    """The file that programs get for the CUDA driver. Loading it starts nothing."""
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            return next((line[line.index("/") :].strip() for line in maps if "/libcuda.so" in line), "")
+    return ""
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ _SMI_ROW = re.compile(r"^(\d{3,}(?:\.\d+)*), *([^,\r\n]+)(?:, *(?:(\d+\.\d)|.*?)
 class DriverAnswer:
     driver: str
     cards: Sequence[tuple[str, str | None]]  # name and compute capability, where the driver gives one
+    libcuda: str = ""  # its real path, where that is known
 
 
 class ProbeFailed(Exception):

@@ -68,7 +68,7 @@ def current_machine() -> Detection:
         given[_ARCH] = ""
     machine, findings = Detection(bare_host(), []) if {_CUDA, _ARCH} <= given.keys() else detect()
     if (cuda := given.get(_CUDA)) is not None:
-        machine = replace(machine, driver=_driver_for(cuda) if cuda else None)
+        machine = replace(machine, driver=_driver_for(cuda) if cuda else None, compat=None)
     if (arch := given.get(_ARCH)) is not None:
         # conda lets a build string follow, as in "8.6=0".
         texts = re.split(r"[,;]", arch.partition("=")[0]) if arch else []

@@ -53,6 +53,12 @@ class Machine:
     driver: str | None = None
     glibc: str | None = None
     name: str = "local"
+    compat: str | None = None  # the later driver whose libcuda its programs load, by forward compatibility
+
+    @property
+    def cuda_driver(self) -> str | None:
+        """The driver version that decides which CUDA runs."""
+        return self.compat or self.driver
 
     @property
     def is_windows(self) -> bool:

@@ -77,6 +77,7 @@ class CudaSpec:
     version: str = ""  # specifier sets, as in FrameworkSpec
     cudnn: str = ""
     components: tuple[str, ...] = ()
+    compat: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from conda_gpuenv.catalog.packages import packages
 from conda_gpuenv.models.findings import Code, Finding, Severity, warning
 from conda_gpuenv.models.machine import MAC_PLATFORMS
 from conda_gpuenv.models.package import Package
+from conda_gpuenv.prefix.compat import chooser, compat_libraries
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.pins import pin_files
 from conda_gpuenv.prefix.pip_guard import guard_files, uv_variables, written_files
@@ -24,7 +25,14 @@ from conda_gpuenv.prefix.record import Record, read_record
 from conda_gpuenv.prefix.system import loader_settings
 from conda_gpuenv.prefix.toolchain import compiler_variables, search_paths
 from conda_gpuenv.runtime import loader
-from conda_gpuenv.runtime.loader.layout import LIBDEVICE, LINK_FOLDER, SUPPLIED, WSL_DRIVER
+from conda_gpuenv.runtime.loader.layout import (
+    CHOOSER,
+    COMPAT_LINK_FOLDER,
+    LIBDEVICE,
+    LINK_FOLDER,
+    SUPPLIED,
+    WSL_DRIVER,
+)
 from conda_gpuenv.runtime.loader.pip_guard import CONSTRAINTS
 from conda_gpuenv.runtime.scripts import SCRIPT_NAME, InPrefix, SearchPath, scripts
 from conda_gpuenv.runtime.secrets import SECRETS_FOLDER, Secret, passed_at_run_time
@@ -32,6 +40,7 @@ from conda_gpuenv.runtime.variables import left_out, settable
 from conda_gpuenv.storage import write_atomically
 
 LOADER = "_conda_gpuenv"
+_OPEN_THE_DRIVER = ("cuda", "numba", "pycuda", "triton", "warp")  # modules that need no framework for it
 # By path from the prefix: a file's content, or a link's target.
 Files = dict[str, bytes | Path]
 
@@ -114,6 +123,7 @@ def _changes(
 
 def _written(prefix: Path) -> Iterator[Path]:
     patterns = [f"{LINK_FOLDER}/*", f"{SUPPLIED}/{LIBDEVICE}", f"etc/conda/*activate.d/{SCRIPT_NAME}.*"]
+    patterns += [f"{COMPAT_LINK_FOLDER}/*", CHOOSER]
     for site in ("Lib/site-packages", "lib/python*/site-packages"):
         patterns += [f"{site}/{LOADER}.pth", f"{site}/{LOADER}/*.*"]
     # conda links lib/python3.1 to lib/python3.10.
@@ -155,8 +165,11 @@ def _links(environment: Environment, libraries: Mapping[str, str]) -> Files:
             files[f"{SUPPLIED}/{LIBDEVICE}"] = libdevice.read_bytes()
     if environment.is_windows:
         return files
-    for name, path in libraries.items():
-        files[f"{LINK_FOLDER}/{name}"] = Path(os.path.relpath(path, prefix / LINK_FOLDER))
+    folders = {LINK_FOLDER: libraries}
+    if script := chooser(environment):
+        files[CHOOSER], folders[COMPAT_LINK_FOLDER] = script, {**libraries, **compat_libraries(environment)}
+    for folder, paths in folders.items():
+        files |= {f"{folder}/{n}": Path(os.path.relpath(path, prefix / folder)) for n, path in paths.items()}
     if os.path.exists(WSL_DRIVER):
         files[f"{LINK_FOLDER}/libcuda.so"] = Path(WSL_DRIVER)
     return files
@@ -188,7 +201,8 @@ def _scripts(environment: Environment, record: Record, paths: Collection[str], i
     variables = {**toolkit, **settable(record.variables)}
     if is_guarded:
         variables |= uv_variables(environment, record)
-    return {**scripts(folders, variables, windows=environment.is_windows)}
+    script = CHOOSER if chooser(environment) else ""
+    return {**scripts(folders, variables, windows=environment.is_windows, chooser=script)}
 
 
 def _loader(environment: Environment, record: Record) -> Files:
@@ -201,7 +215,8 @@ def _loader(environment: Environment, record: Record) -> Files:
         watched = {}
     modules = {module: name for name, package in watched.items() for module in package.modules}
     system = loader_settings(environment) if environment.is_conda else {}
-    modules = {module: module for module in system} | modules
+    others = [*system, *(_OPEN_THE_DRIVER if chooser(environment) else ())]
+    modules = {module: module for module in others} | modules
     settings = {
         "system": {modules[module]: needs for module, needs in system.items()},
         "prefix": os.path.relpath(environment.prefix, environment.site_packages),

@@ -72,7 +72,8 @@ def requirements_of(spec: Spec, machine: Machine, *, cpu: bool) -> Requirements:
         conda.append(rest)
     if not requirements.frameworks:
         requirements, pip = _with_main_framework(requirements, pip, machine)
-    if spec.cuda and not requirements.frameworks and not requirements.components:
+    wants_cuda = spec.cuda and spec.cuda != CudaSpec(compat=True)
+    if wants_cuda and not requirements.frameworks and not requirements.components:
         requirements = requirements.with_components(*TOOLKIT)
     if requirements.cudnn:
         requirements = requirements.with_components("cudnn")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from conda_gpuenv.catalog.compat import COMPAT_PACKAGE, with_compat
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.catalog.rules import judge_build, judge_cuda, judge_glibc, judge_machine
 from conda_gpuenv.machine.host import host_macos
@@ -25,9 +26,14 @@ def _judge_macos(plan: Plan) -> list[Finding]:
     return []
 
 
+def _as_seen_from(plan: Plan, machine: Machine) -> Machine:
+    return with_compat(machine, next((p.version for p in plan.conda if p.name == COMPAT_PACKAGE), None))
+
+
 def judge_plan(plan: Plan, machine: Machine) -> list[Finding]:
     if machine.is_mac:
         return _judge_macos(plan)
+    machine = _as_seen_from(plan, machine)
     needs = {f"{p.name} {p.version}": p.lower_bound("__glibc") for p in plan.conda}
     needs |= {f"{p.name} {p.version}": glibc_of(p.filename) for p in plan.pip}
     most_demanding = max(needs, key=lambda name: numbers(needs[name] or ""), default="")
@@ -72,4 +78,6 @@ def choose_locked_plan(plans: Sequence[Plan], machine: Machine) -> Plan:
     if faults := errors(findings):
         lead = f"No plan in the lock runs on this machine. The nearest is {best.target.name}: "
         raise Refusal(replace(faults[0], message=lead + faults[0].message, hint=hint), *faults[1:])
-    return replace(best, target=replace(machine, name=best.target.name), findings=tuple(findings))
+    return replace(
+        best, target=replace(_as_seen_from(best, machine), name=best.target.name), findings=tuple(findings)
+    )

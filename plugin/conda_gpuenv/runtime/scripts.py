@@ -64,6 +64,7 @@ class _Shell:
     save: str  # copies a variable that is set to {was}
     extend: str  # appends {was}, unless it is empty: an empty entry would mean the current folder
     read: str  # sets a variable to the text of {file}, a path from the prefix, if that can be read
+    choose: str = ""  # sets {name} to the folder in the prefix that the script {file} prints
     join: str = ""  # between the pieces of a value
     comment: str = "#"
     encoding: str = "utf-8"
@@ -83,6 +84,7 @@ _SHELLS = {
         save='[ -z "${{{name}+set}}" ] || export {was}="${name}"',
         extend='[ -z "${{{was}-}}" ] || export {name}="${name}{separator}${was}"',
         read='[ ! -r "$CONDA_PREFIX/{file}" ] || export {name}="$(cat "$CONDA_PREFIX/{file}")"',
+        choose='export {name}="$CONDA_PREFIX/$(/bin/sh "$CONDA_PREFIX/{file}")"',
     ),
     "fish": _Shell(
         _quote_fish,
@@ -91,6 +93,7 @@ _SHELLS = {
         save='set -q {name}; and set -gx {was} "${name}"',
         extend='test -z "${was}"; or set -gx {name} "${name}{separator}${was}"',
         read='test ! -r "$CONDA_PREFIX/{file}"; or set -gx {name} (string collect <"$CONDA_PREFIX/{file}")',
+        choose='set -gx {name} "$CONDA_PREFIX/"(/bin/sh "$CONDA_PREFIX/{file}")',
     ),
     "csh": _Shell(
         _quote_csh,
@@ -100,6 +103,7 @@ _SHELLS = {
         save="if ($?{name}) then\n  setenv {was} ${name}:q\nendif",
         extend='if ($?{was}) then\n  if (x${was}:q != x) setenv {name} ${name}:q"{separator}"${was}:q\nendif',
         read='if (-r $CONDA_PREFIX:q/{file}) then\n  setenv {name} "`cat "\\$"CONDA_PREFIX:q/{file}`"\nendif',
+        choose='setenv {name} $CONDA_PREFIX:q/"`/bin/sh "\\$"CONDA_PREFIX:q/{file}`"',
     ),
     "ps1": _Shell(
         _quote_powershell,
@@ -109,6 +113,7 @@ _SHELLS = {
         extend="if ($Env:{was}) {{ $Env:{name} += '{separator}' + $Env:{was} }}",
         read='try {{ $Env:{name} = [IO.File]::ReadAllText("$Env:CONDA_PREFIX/{file}").TrimEnd("`r", "`n") }} '
         "catch {{}}",
+        choose='$Env:{name} = "$Env:CONDA_PREFIX/" + (& /bin/sh "$Env:CONDA_PREFIX/{file}")',
         join=" + ",
         encoding="utf-8-sig",  # without the mark, Windows PowerShell reads the local code page
     ),
@@ -163,16 +168,25 @@ def _text(suffix: str, lines: list[str]) -> bytes:
 
 
 def scripts(
-    folders: Sequence[InPrefix], variables: Mapping[str, str | SearchPath], *, windows: bool
+    folders: Sequence[InPrefix],
+    variables: Mapping[str, str | SearchPath],
+    *,
+    windows: bool,
+    chooser: str = "",
 ) -> dict[str, bytes]:
-    """The scripts that put `folders` on the library path and set `variables`, by path from the prefix."""
+    """The scripts that put `folders` on the library path and set `variables`, by path from the prefix.
+
+    A `chooser` is a script that prints the folder to take in their place.
+    """
     files = {}
     for suffix in ("bat", "ps1", "sh") if windows else ("sh", "fish", "csh", "ps1"):
         shell = _SHELLS[suffix]
         lines = _set_variables(shell, variables)
         lines = _in_utf8(lines) if suffix == "bat" else lines
         # Git Bash keeps PATH in a form of its own; there the loader finds the DLLs.
-        if folders and not (windows and suffix == "sh"):
+        if chooser:
+            lines += [shell.choose.format(name="_GPUENV_ADDED", file=chooser), _part(f"add.{suffix}")]
+        elif folders and not (windows and suffix == "sh"):
             lines += [shell.set("_GPUENV_ADDED", *_joined(folders, ";")), _part(f"add.{suffix}")]
         files[f"etc/conda/activate.d/{SCRIPT_NAME}.{suffix}"] = _text(suffix, lines)
         files[f"etc/conda/deactivate.d/{SCRIPT_NAME}.{suffix}"] = _text(suffix, [])

@@ -186,7 +186,10 @@ def build_spec(resolved: Resolved, file: str, folder: Path, *, is_recipe: bool) 
     cuda = None
     if (limits := tables.get("cuda")) is not None:
         cuda = CudaSpec(
-            wanted(limits, "version"), wanted(limits, "cudnn"), tuple(limits.get("components", ()))
+            wanted(limits, "version"),
+            wanted(limits, "cudnn"),
+            tuple(limits.get("components", ())),
+            limits.get("compat", False),
         )
     return Spec(
         name=tables.get("name"),

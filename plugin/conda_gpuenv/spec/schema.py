@@ -76,6 +76,7 @@ class Cuda(_Table):
     version: fields.CudaRange = _key('A series such as "11.8" or "12", or a range.')
     cudnn: fields.CudnnRange = _key('A series such as "8", or a range.')
     components: Annotated[list[fields.Component], ONE_OR_MANY] = _key("Libraries and tools to add.")
+    compat: fields.Switch = _key("Run a later CUDA on a data-centre card's older driver.")
 
 
 class Dependencies(_Table):

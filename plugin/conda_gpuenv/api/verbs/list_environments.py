@@ -15,6 +15,8 @@ from conda_gpuenv.machine.targets import current_machine
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity, errors, note
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.spec import TargetSpec
+from conda_gpuenv.prefix.compat import as_seen_from
+from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.origin import Origin, read_origin
 from conda_gpuenv.prefix.record import RECORD_PATH, Record, read_record
 from conda_gpuenv.prefix.recorded_builds import recorded_builds
@@ -110,6 +112,7 @@ def _judge(prefix: Path, record: Record, machine: Machine) -> tuple[Finding, ...
         return (Finding(Code.UNSATISFIABLE, message),)
     if not record.cuda:
         return ()
+    machine = as_seen_from(Environment(prefix), machine)
     findings = [*judge_machine(machine), *judge_cuda(record.cuda, machine)]
     for build in recorded_builds(prefix, record, machine.platform):
         findings += judge_build(build, machine)

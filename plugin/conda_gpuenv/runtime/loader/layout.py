@@ -9,6 +9,8 @@ WSL_DRIVER = "/usr/lib/wsl/lib/libcuda.so.1"
 LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 # Ours, under the prefix: the link folder, and what else an environment lacks under the usual name.
 LINK_FOLDER = "lib/gpuenv"
+# For forward compatibility: conda's libcuda, a link folder that also holds it, and the script that picks one.
+COMPAT_FOLDER, COMPAT_LINK_FOLDER, CHOOSER = "cuda-compat", "lib/gpuenv-compat", "etc/gpuenv/link-folder.sh"
 SUPPLIED = "etc/gpuenv/cuda"
 
 # Under site-packages.

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 
 from .elf import alias_library, dynamic_names
-from .layout import WSL_DRIVER, Layout, version_in
+from .layout import CHOOSER, COMPAT_FOLDER, COMPAT_LINK_FOLDER, WSL_DRIVER, Layout, version_in
 
 _LIBSTDCXX = "libstdc++.so.6"
 _DRIVER = "libcuda.so.1"
@@ -80,6 +80,21 @@ def load_files(
         soname = load_with_needs(name)
         if name.endswith(".so") and soname and _is_loaded(soname) and not _is_loaded(name):
             _alias(name, soname, tell)
+
+
+def load_compat_driver(prefix: str, tell: "Callable[[str], None]") -> None:
+    """Load the environment's own libcuda, and the compilers that it opens by name, if the driver needs it."""
+    import subprocess
+
+    if _is_loaded(_DRIVER):
+        return
+    if (
+        subprocess.check_output(["/bin/sh", os.path.join(prefix, CHOOSER)]).decode().strip()
+        == COMPAT_LINK_FOLDER
+    ):
+        folder = os.path.join(prefix, COMPAT_FOLDER)
+        for name in [*sorted(n for n in os.listdir(folder) if n.startswith("libnvidia-")), _DRIVER]:
+            _open(os.path.join(folder, name), tell)
 
 
 def load(layout: Layout, components: "list[str]", links: "list[str]", tell: "Callable[[str], None]") -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .layout import LIBDEVICE, Layout
+from .layout import CHOOSER, LIBDEVICE, Layout
 from .variables import set_for_process, set_for_python, undo_inherited
 
 _XLA_FOLDER = re.compile(r"""--xla_gpu_cuda_data_dir=("(\\.|[^"\\])*"|'[^']*'|\S*)""")
@@ -20,6 +20,10 @@ def prepare(framework: str, tell: "Callable[[str], None]") -> None:
     site_packages = os.path.dirname(here)
     prefix = os.path.normpath(os.path.join(site_packages, settings["prefix"]))
     undo_inherited()
+    if os.path.exists(os.path.join(prefix, CHOOSER)):
+        from .linux import load_compat_driver
+
+        load_compat_driver(prefix, tell)
     if framework in settings["frameworks"]:
         _prepare_gpu(framework, settings, prefix, site_packages, tell)
     if framework in settings["system"]:

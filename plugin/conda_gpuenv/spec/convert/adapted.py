@@ -28,7 +28,7 @@ def with_pins_of(listed: dict[str, Any], spec: Spec) -> dict[str, Any]:
     if spec.cuda:
         limits = {"version": version_range(spec.cuda.version), "cudnn": version_range(spec.cuda.cudnn)}
         extra = [name for name in spec.cuda.components if name not in TOOLKIT or not spec.frameworks]
-        tables["cuda"] = {**limits, "components": extra}
+        tables["cuda"] = {**limits, "components": extra} | ({"compat": True} if spec.cuda.compat else {})
     if spec.as_of:
         tables["as-of"] = spec.as_of.isoformat()
     return tables

@@ -42,6 +42,8 @@ def convert(listed: dict[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
         for name, constraints in draft.frameworks.items()
     }
     tables["cuda"] = _cuda_table(draft, listed.get("cuda", {}).get("components", []))
+    if listed.get("cuda", {}).get("compat"):
+        tables["cuda"]["compat"] = True
     settings = [
         _without_secret(draft, setting) for setting in settings_of(tables, "") if _is_worth_writing(setting)
     ]

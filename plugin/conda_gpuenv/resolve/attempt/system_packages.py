@@ -1,0 +1,47 @@
+"""conda's packages for what the wheels expect of the system. They are wishes: the system may have its own."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from conda_gpuenv.catalog.system import SystemNeeds, compiler_package, known_links, system_needs
+from conda_gpuenv.machine.host import host_platform
+from conda_gpuenv.models.constraints import Constraint, Origin
+from conda_gpuenv.models.plan import PipPackage, spec_name
+from conda_gpuenv.resolve.gpu_packages import identities_of
+from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.requirements import Requirements
+
+
+def needs_of(packages: Sequence[PipPackage], requirements: Requirements) -> Iterator[tuple[str, SystemNeeds]]:
+    beside = {package.name for package in packages} | requirements.listed
+    for package in packages:
+        links = partial(known_links, identities_of(package))
+        yield package.name, system_needs(package.name, package.version, beside, links)
+
+
+def system_packages(packages: Sequence[PipPackage], problem: Problem) -> dict[str, Constraint]:
+    """By name, those that the channels have. Of two that wheels ask for, one with a range counts."""
+    machine, found = problem.machine, dict[str, Constraint]()
+    if not machine.platform.startswith("linux"):
+        return found
+    for name, needs in needs_of(packages, problem.requirements):
+        specs = list(needs.conda)
+        if needs.compiles == "c" and machine.gpus and not _has_compiler(problem):
+            specs.append(compiler_package(machine.platform))
+        for spec in specs:
+            is_new = spec_name(spec) not in found or " " in spec
+            if is_new and problem.finder.conda.packages(spec_name(spec)):
+                found[spec_name(spec)] = Constraint("conda", spec, Origin.CATALOG, name)
+    return found
+
+
+def _has_compiler(problem: Problem) -> bool:
+    """Nothing is known of a spec's target, and its plan must not depend on who makes it."""
+    machine = problem.machine
+    if machine.name in problem.requirements.spec.targets or machine.platform != host_platform():
+        return False
+    # An active environment's compiler does not count: the new one must work without it.
+    return any(shutil.which(name, path="/usr/local/bin:/usr/bin:/bin") for name in ("gcc", "clang"))
