@@ -101,7 +101,8 @@ def test_triton_gets_a_compiler_for_a_target_and_uses_it_where_the_system_has_no
 def test_the_doctor_gives_triton_a_compiler(workspace, monkeypatch):
     workspace.wheel("triton", "3.4.0")
     workspace.channel.add("gxx_impl_linux-64", "15.1", {"bin/x86_64-conda-linux-gnu-gcc": ""})
-    workspace.create(TRITON)
+    workspace.torch("2.8.0", requires=["triton"])
+    workspace.create('frameworks.torch = "*"')
     monkeypatch.setitem(os.environ, "PATH", "/nowhere")
     assert "finds no C compiler" in said(workspace.ok("doctor", "-p", workspace.prefix))
     workspace.ok("doctor", "-p", workspace.prefix, "--fix", "-y")

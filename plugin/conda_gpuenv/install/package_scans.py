@@ -10,6 +10,7 @@ from itertools import compress
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.package_builds import is_scanned, remember_scan
 from conda_gpuenv.catalog.screening import LIBRARY_NAME, is_tagged_pure, may_hold_gpu_code
+from conda_gpuenv.catalog.system import remember_links
 from conda_gpuenv.indexes.metadata import wheel_files
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install import wheel_cache
@@ -26,6 +27,8 @@ from conda_gpuenv.resolve.gpu_packages import (
     remember_missing_symbols,
     source_of,
 )
+from conda_gpuenv.scan.archives import members
+from conda_gpuenv.scan.linked import outside_names
 from conda_gpuenv.scan.packages import scan_package
 from conda_gpuenv.scan.symbols import missing_symbols
 from conda_gpuenv.wording import counted
@@ -89,7 +92,8 @@ class PackageScanner:
                 source, identities = source_of(package), identities_of(package)
                 with unpacked(path, plan.python) as files:
                     build = scan_package(package.name, package.version, source, platform, files, identities)
-                if build or package in before:  # a scan that finds no GPU code corrects the catalog too
+                    links = source != "conda" and remember_links(identities, outside_names(members(files)))
+                if build or links or package in before:  # finding no GPU code corrects the catalog too
                     learnt.append(package.name)
         return learnt
 

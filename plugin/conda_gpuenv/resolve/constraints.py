@@ -50,6 +50,8 @@ class Constraints:
     guesses: frozenset[Build] = frozenset()  # measured releases that have stood in for later ones
     may_guess: bool = True
 
+    system: Mapping[str, Constraint] = field(default_factory=dict)  # what wheels expect of the system
+
     # Source packages:
     only_binary: frozenset[str] = frozenset()
     may_compile: frozenset[str] = frozenset()  # although they have wheels for other Pythons

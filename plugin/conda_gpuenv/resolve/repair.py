@@ -145,7 +145,8 @@ class RepairResolver:
 
     def _same_wheel(self, package: InstalledPackage) -> PipPackage:
         """The file that it came from, without its dependencies: they are as the user left them."""
-        if file := self._wheels(package.name).get(str(wheel_version(f"-{package.version}"))):
+        version = wheel_version(f"{package.metadata.stem}-py3-none-any.whl")  # spelt as in a wheel's name
+        if file := self._wheels(package.name).get(str(version)):
             details = file.filename, file.sha256, file.size, file.url
             return PipPackage(package.name, package.version, "wheel", *details)
         message = f"{package} cannot be restored: the configured indexes do not have it."

@@ -29,6 +29,7 @@ from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.candidates.finder import CandidateFinder
 from conda_gpuenv.resolve.conflicts import Kind
 from conda_gpuenv.resolve.constraints import Constraints
+from conda_gpuenv.resolve.cuda.compat import compat_notes, wants_compat, with_offered_compat
 from conda_gpuenv.resolve.dependencies import requirements_of
 from conda_gpuenv.resolve.hashes import check_hashes
 from conda_gpuenv.resolve.loop import is_out_of_time, search
@@ -67,14 +68,16 @@ class Resolver:
         problem = self._problem(machine, preferences or Preferences(), adapt=adapt)
         last, plan = _best_plan(problem, adapt=adapt)
         unreachable = problem.finder.vendors.unreachable.values()
+        compat = list(compat_notes(self.spec, problem.machine))
         if plan is None:
-            raise Refusal(*self._causes(last), *unreachable, *self._skipped_vendors(problem.written))
+            raise Refusal(*self._causes(last), *compat, *unreachable, *self._skipped_vendors(problem.written))
         findings = (
             *plan.findings,
             *self._notes_on_the_day(plan, problem.written.as_of.day),
             *check_hashes(plan, adapted_spec(problem.written, plan) if plan.adapted else self.spec),
             *unplanned_frameworks(plan, self.spec),
             *plan_warnings(plan),
+            *compat,
             *unmeasured_note(plan),
             *unreachable,
         )
@@ -99,6 +102,8 @@ class Resolver:
             finder = CandidateFinder(self.spec, self.network, machine.platform, ask_vendors=self._ask_vendors)
             self._finders[machine.platform] = finder
         finder = self._finders[machine.platform]
+        if wants_compat(self.spec):
+            machine = with_offered_compat(machine, finder)
         as_of = AsOf(self.spec.as_of or (self._committed if adapt else None), dict(self.days))
         requirements = replace(requirements_of(self.spec, machine, cpu=not machine.gpus), as_of=as_of)
         finder.prefetch(requirements.frameworks.values())

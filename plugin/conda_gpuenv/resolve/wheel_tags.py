@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms, parse_tag
+from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms
 
 from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.machine.host import planned_macos
 from conda_gpuenv.models.machine import MAC_PLATFORMS, processor
 from conda_gpuenv.models.versions import numbers
+from conda_gpuenv.models.wheels import parse_wheel_name
 
 _OLD_NAMES = {5: "manylinux1", 12: "manylinux2010", 17: "manylinux2014"}
 _NEWEST_GLIBC = 45  # stands in where the machine's is unknown
@@ -40,13 +41,9 @@ def _ranks(python: str, platform: str, glibc: str | None) -> dict[Tag, int]:
     return {tag: rank for rank, tag in enumerate(tags)}
 
 
-@cache
 def _tags(filename: str) -> frozenset[Tag]:
-    match = re.search(r"-([^-]+-[^-]+-[^-]+)\.whl$", filename)
-    try:
-        return parse_tag(match[1]) if match else frozenset()
-    except ValueError:  # indexes keep old files with tags such as "py36+", which no installer takes
-        return frozenset()
+    wheel = parse_wheel_name(filename)
+    return wheel.tags if wheel else frozenset()
 
 
 @cache

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from fnmatch import fnmatch
 from typing import Literal
-from urllib.parse import unquote
 
 from conda.models.version import VersionSpec
 from packaging.requirements import Requirement
@@ -19,6 +18,7 @@ from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import CudaSpec, FrameworkSpec, Spec
 from conda_gpuenv.models.versions import series
+from conda_gpuenv.models.wheels import wheel_at
 from conda_gpuenv.resolve.conda.solver import conda_form
 from conda_gpuenv.resolve.pypi_names import conda_name, provided_by, pypi_name
 from conda_gpuenv.resolve.requirements import Requirements, as_written
@@ -29,7 +29,6 @@ from conda_gpuenv.spec.requirements import parse_conda
 Key = Literal["python", "frameworks", "cuda", "conda", "pip", "constraints", "overrides"]
 ANY_VERSION = ""
 _PIP_KEYS: tuple[Key, ...] = ("pip", "constraints", "overrides")
-_WHEEL = re.compile(r"([\w.]+)-(\d[^-/\\]*)-[^/\\]*\.whl([?#].*)?$")
 
 
 class Role(Enum):
@@ -124,8 +123,8 @@ def _lines(spec: Spec) -> Iterator[tuple[Key, str, str, str]]:
         yield "conda", line, parsed.name, "=".join(filter(None, (parsed.version, parsed.build)))
     for key in _PIP_KEYS:
         for line in getattr(spec, key):
-            wheel = _WHEEL.search(unquote(line))
-            for each in parse_requirements([f"{wheel[1]}=={wheel[2]}" if wheel else line]):
+            wheel = wheel_at(line)
+            for each in parse_requirements([f"{wheel.name}=={wheel.version}" if wheel else line]):
                 # Only a GPU package's wheel is tied to a card. Any other URL is the project's own business.
                 if classify(each.name) if wheel else not each.url:
                     yield key, line, each.name, str(each.specifier)
@@ -182,7 +181,7 @@ def _line(pin: Pin, version: str, move: bool) -> tuple[Key, str]:
     if pin.key == "conda" or (pin.key == "pip" and move and pin.role is not Role.EXTENSION):
         name = pin.name if pin.key == "conda" else conda_name(pin.name)
         return "conda", f"{name} {version}".rstrip()
-    requirement = Requirement(pin.name if _WHEEL.search(unquote(pin.line)) else pin.line)
+    requirement = Requirement(pin.name if wheel_at(pin.line) else pin.line)
     requirement.specifier = SpecifierSet(version)
     return pin.key, str(requirement)
 

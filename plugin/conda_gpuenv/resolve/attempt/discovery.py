@@ -16,6 +16,7 @@ from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
+from conda_gpuenv.resolve.attempt.system_packages import needs_of
 from conda_gpuenv.resolve.requirements import (
     CONDA_ONLY,
     FrameworkRequirement,
@@ -48,6 +49,9 @@ def with_pip_packages(
     requirements: Requirements, packages: Iterable[PipPackage], network: Network
 ) -> Requirements:
     """Add the frameworks that the pip packages pull in or are built against, and the compiler they need."""
+    packages = list(packages)
+    if any(needs.compiles == "cuda" for _, needs in needs_of(packages, requirements)):
+        requirements = requirements.with_components("nvcc")
     for package in packages:
         info = package_info(package.name)
         if package.kind != "wheel":

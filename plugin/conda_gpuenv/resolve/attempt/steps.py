@@ -31,11 +31,13 @@ from conda_gpuenv.resolve.attempt.framework_packages import (
 from conda_gpuenv.resolve.attempt.package_rules import deciding_builds, judge_packages, predecessors
 from conda_gpuenv.resolve.attempt.pythons import pins_without_wheels, ranked_pythons
 from conda_gpuenv.resolve.attempt.selection import pythons_in, select, still_stands
+from conda_gpuenv.resolve.attempt.system_packages import expected_system_packages, system_packages
 from conda_gpuenv.resolve.attempt.wheels_on_conda import WheelsOnConda, bounds_as_wishes, declared_in
 from conda_gpuenv.resolve.conda.solver import python_in
 from conda_gpuenv.resolve.conflicts import Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.cuda.build_set import BuildSet
+from conda_gpuenv.resolve.cuda.compat import compat_specs
 from conda_gpuenv.resolve.cuda.providers import CudaProvider, CudaProviders
 from conda_gpuenv.resolve.gpu_packages import PlannedPackage
 from conda_gpuenv.resolve.problem import Problem
@@ -43,6 +45,7 @@ from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.resolve.uv.solver import UvRequest
 from conda_gpuenv.sources.metadata import Planned
+from conda_gpuenv.resolve.wishes import Wish
 
 log = logging.getLogger(__name__)
 
@@ -189,6 +192,9 @@ class Attempt:
         own = (spec for candidate in candidates for spec in conda_specs(candidate, problem))
         specs = self._ask("conda", Origin.FRAMEWORK, ours, own)
         specs += self._ask("conda", Origin.CUDA, ours, provider.conda)
+        specs += self._ask(
+            "conda", Origin.CUDA, "cuda.compat", compat_specs(problem.written.spec, problem.machine)
+        )
         limits = self._ask("conda", Origin.CUDA, ours, provider.conda_constraints)
         limits += self._ask("conda", Origin.FRAMEWORK, ours, forbidden_copies(candidates))
         limits += self._ask("conda", Origin.CATALOG, ours, (x for c in candidates for x in conda_limits(c)))
@@ -196,13 +202,22 @@ class Attempt:
         log.info("Trying %s on Python %s", build_set, self.pythons[0])
         wheels, request = self._wheel_request(build_set, provider, self.pythons[0])
         declared = declared_in(request, problem)
-        conda, bounds = problem.solve_conda(self.pythons, specs, limits, bounds_as_wishes(problem, declared))
+        system = expected_system_packages(problem, declared)
+        wishes = [
+            *bounds_as_wishes(problem, declared),
+            *(Wish(name, each.line) for name, each in system.items()),
+        ]
+        conda, bounds = problem.solve_conda(self.pythons, specs, limits, wishes)
         if failed := self.pythons[: self.pythons.index(series(python_in(conda)))]:
             self._teach(problem.having(struck_pythons=problem.constraints.struck_pythons.union(failed)))
-        self._ask("conda", Origin.WHEELS, "the wheels", bounds)
+        supplied = {each.line: each for each in system.values() if each.line in bounds}
+        self._asked += supplied.values()
+        self._ask("conda", Origin.WHEELS, "the wheels", (line for line in bounds if line not in supplied))
         on_conda = WheelsOnConda(problem, request, conda, provider)
         self._learn(bounds=on_conda.bounds_for(declared))
         pip = sorted([*wheels, *self._solve_wheels(on_conda)], key=lambda package: package.name)
+        if (needed := system | system_packages(pip, problem)) != system:
+            self._learn(system=needed)
         return assemble(problem, build_set, provider, conda, pip, bounds)
 
     def _wheel_request(

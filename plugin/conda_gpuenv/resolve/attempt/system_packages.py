@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+
+from packaging.requirements import Requirement
 
 from conda_gpuenv.catalog.system import SystemNeeds, compiler_package, known_links, system_needs
 from conda_gpuenv.machine.host import host_platform
 from conda_gpuenv.models.constraints import Constraint, Origin
 from conda_gpuenv.models.plan import PipPackage, spec_name
+from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.gpu_packages import identities_of
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import Requirements
@@ -36,6 +39,14 @@ def system_packages(packages: Sequence[PipPackage], problem: Problem) -> dict[st
             if is_new and problem.finder.conda.packages(spec_name(spec)):
                 found[spec_name(spec)] = Constraint("conda", spec, Origin.CATALOG, name)
     return found
+
+
+def expected_system_packages(problem: Problem, declared: Iterable[Requirement]) -> dict[str, Constraint]:
+    """Before the wheels are resolved. Counting the frameworks' requirements spares an attempt for Triton."""
+    selected = (problem.constraints.selection or Selection()).packages
+    names = sorted({each.name for each in declared} - {package.name for package in selected})
+    expected = system_packages([*selected, *(PipPackage(name, "") for name in names)], problem)
+    return {**expected, **problem.constraints.system}
 
 
 def _has_compiler(problem: Problem) -> bool:

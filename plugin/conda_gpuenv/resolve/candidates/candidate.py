@@ -9,7 +9,7 @@ from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from conda_gpuenv.catalog.classify import cuda_in, cuda_of_conda_package, split_version
 from conda_gpuenv.catalog.frameworks import Framework, Need, WheelFamily
@@ -23,6 +23,7 @@ from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import applicable
 from conda_gpuenv.models.plan import CondaPackage, spec_name
 from conda_gpuenv.models.versions import major, numbers, series
+from conda_gpuenv.models.wheels import parse_wheel_name
 from conda_gpuenv.resolve.wheel_tags import best_wheel, glibc_of, is_for_platform
 
 PYTORCH_CUDA = "pytorch-cuda"
@@ -105,10 +106,8 @@ class Candidate:
 
 
 def wheel_version(filename: str) -> Version | None:
-    try:
-        return Version(filename.split("-")[1].replace("_", "+", "+" not in filename))
-    except (InvalidVersion, IndexError):
-        return None
+    wheel = parse_wheel_name(filename)
+    return wheel.version if wheel else None
 
 
 def wheel_candidates(
@@ -118,10 +117,15 @@ def wheel_candidates(
     groups: dict[Version, list[IndexFile]] = {}
     for file in files:
         # Paddle's pages list its CPU wheels among the GPU ones.
-        is_named = canonicalize_name(file.filename.partition("-")[0]) == family.name
-        if is_named and not file.yanked and is_for_platform(file.filename, platform):
-            version = wheel_version(file.filename)
-            if version and not re.search("rocm|xpu", version.local or ""):
+        wheel = parse_wheel_name(file.filename)
+        if (
+            wheel
+            and wheel.name == family.name
+            and not file.yanked
+            and is_for_platform(file.filename, platform)
+        ):
+            version = wheel.version
+            if not re.search("rocm|xpu", version.local or ""):
                 groups.setdefault(version, []).append(file)
     source: Source = "pypi" if origin in ("index", "url") else "vendor"
     place = cuda_in(origin)

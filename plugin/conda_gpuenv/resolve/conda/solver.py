@@ -72,8 +72,9 @@ def virtual_packages(machine: Machine) -> dict[str, str]:
     if not machine.is_windows:
         found["__glibc"] = machine.glibc or _UNLIMITED["__glibc"]
     if machine.gpus:
-        is_known = machine.driver and major(machine.driver) <= int(paired_driver(releases()[-1]))
-        found["__cuda"] = cuda_of_driver(machine.driver or "") if is_known else _UNLIMITED["__cuda"]
+        driver = machine.cuda_driver
+        is_known = driver and major(driver) <= int(paired_driver(releases()[-1]))
+        found["__cuda"] = cuda_of_driver(driver or "") if is_known else _UNLIMITED["__cuda"]
         found["__cuda_arch"] = str(machine.capabilities[0])
     return found
 

@@ -65,7 +65,7 @@ class CudaProviders:
         """Groups of releases: the installed or the build's own, those up to the driver's, later ones."""
         own = [c.build.cuda for c in self._build_set.candidates if c.framework.prefers_own_cuda]
         own = [self._installed] if self._installed in cudas else own
-        driver = self._machine.driver
+        driver = self._machine.cuda_driver
         paired = numbers(cuda_of_driver(driver) if driver else cudas[-1])
         groups = (
             [cuda for cuda in cudas if cuda in own],

@@ -107,7 +107,7 @@ def _from_vendor(
     for origin in _origins(source, vendor, framework, cuda):
         builds: dict[Version, list[IndexFile]] = {}
         for file in vendor_files(problem.finder.network, origin, source.name):
-            version = wheel_version(file.filename) if file.filename.endswith(".whl") else None
+            version = wheel_version(file.filename)
             if version and not file.yanked and Version(version.public) in source.versions:
                 builds.setdefault(version, []).append(file)
         for version, files in sorted(builds.items(), reverse=True):

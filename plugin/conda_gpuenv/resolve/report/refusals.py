@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
+from conda_gpuenv.catalog.cards import is_data_centre
 from conda_gpuenv.catalog.rules import driver_needed, judge_machine
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.models.machine import Machine
@@ -18,6 +19,7 @@ from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.conflicts import CHOSEN, PYTHON, Conflict, Kind
+from conda_gpuenv.resolve.cuda.compat import wants_compat, with_offered_compat
 from conda_gpuenv.resolve.loop import is_out_of_time, search
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.remedies import AS_WRITTEN
@@ -95,8 +97,13 @@ def _changes(last: Attempt, conflict: Conflict) -> Iterator[_Change]:
     """Single changes to the machine or the spec, the likeliest first."""
     requirements, machine = last.problem.constraints.required, last.problem.machine
     frameworks = requirements.frameworks
-    for driver in _drivers(last, conflict):
-        yield _Change(f"Driver {driver} or later", requirements, replace(machine, driver=driver))
+    drivers = _drivers(last, conflict)
+    if drivers and all(map(is_data_centre, machine.gpus)) and not wants_compat(requirements.spec):
+        served = with_offered_compat(machine, last.problem.finder)
+        key = "cuda.compat = true" if requirements.spec.kind == "spec" else "A spec with cuda.compat = true"
+        yield from [_Change(key, requirements, served)] if served.compat else []
+    for driver in drivers:
+        yield _Change(f"Driver {driver} or later", requirements, replace(machine, driver=driver, compat=None))
     for line in requirements.pip:
         for pinned in parse_requirements([line]):
             if pinned.specifier and conflict.names(pinned.name):
