@@ -102,6 +102,8 @@ def other_maker(name: str) -> tuple[str, str] | None:
         if _INTEL.search(name)
         else None
     )
+
+
 def is_data_centre(gpu: Gpu) -> bool | None:
     """None where neither the name nor the capability tells."""
     known = _data()["data-centre"]

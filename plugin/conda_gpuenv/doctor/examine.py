@@ -14,8 +14,8 @@ from conda_gpuenv.doctor.checks.leaks import foreign_frameworks, path_leaks
 from conda_gpuenv.doctor.checks.libraries import library_faults
 from conda_gpuenv.doctor.checks.package_faults import PackageJudge
 from conda_gpuenv.doctor.checks.packages import damaged_files, overwritten_files, unmet_requirements
-from conda_gpuenv.doctor.checks.search_paths import foreign_search_paths
 from conda_gpuenv.doctor.checks.run_time_needs import run_time_faults
+from conda_gpuenv.doctor.checks.search_paths import foreign_search_paths
 from conda_gpuenv.doctor.checks.symbols import undefined_symbols
 from conda_gpuenv.doctor.checks.system import system_faults
 from conda_gpuenv.doctor.checks.toolchain import toolchain_faults

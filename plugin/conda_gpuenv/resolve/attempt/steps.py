@@ -44,8 +44,8 @@ from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.resolve.uv.solver import UvRequest
-from conda_gpuenv.sources.metadata import Planned
 from conda_gpuenv.resolve.wishes import Wish
+from conda_gpuenv.sources.metadata import Planned
 
 log = logging.getLogger(__name__)
 
