@@ -43,3 +43,13 @@ def test_a_large_pure_wheel_is_only_listed(workspace):
     assert lock(workspace, 'dependencies.pip = ["quux"]')["success"]
     cache = os.environ["CONDA_GPUENV_CACHE_DIR"]
     assert not [name for _, _, names in os.walk(cache) for name in names if name.endswith(".whl")]
+
+
+def test_an_environment_from_a_lock_imports_what_nothing_else_requires(workspace):
+    workspace.index.add("app", "1.0", {"app/__init__.py": "import gone"}, requires=["part"])
+    workspace.index.add("part", "1.0", {"part/__init__.py": "raise RuntimeError"})
+    lock(workspace, 'dependencies.pip = ["app"]')
+    answer = workspace.from_lock(*AMPERE)
+    assert not answer["ready"]
+    assert "app 1.0 cannot be imported" in said(answer)
+    assert "part 1.0" not in said(answer)

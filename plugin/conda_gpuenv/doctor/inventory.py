@@ -171,7 +171,8 @@ class Inventory:
         tops = {site / path.relative_to(site).parts[0] for path in files if path.is_relative_to(site)}
         tops |= {site / module for module in framework.modules}
         paths = sorted(filter(Path.is_dir, [*tops, package.metadata]))
-        paths += sorted({path.resolve() for path in core if not path.is_relative_to(site)})
+        loaded = [*core, *matching(files, framework.also_loads)]
+        paths += sorted({path.resolve() for path in loaded if not path.is_relative_to(site)})
         build = self._complete(claimed, paths, [*core, package.metadata], packages)
         return InstalledFramework(framework, package, build, tuple(filter(Path.is_file, files)))
 

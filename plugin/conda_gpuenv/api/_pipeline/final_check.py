@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 from conda_gpuenv.api.values import InstallOptions
+from conda_gpuenv.catalog.classify import package_info
+from conda_gpuenv.doctor.checks.packages import merged_requirements
 from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.run.entry_points import check_entry_points
@@ -13,6 +15,7 @@ from conda_gpuenv.lockfile import Lock
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
 from conda_gpuenv.models.plan import Plan, spec_name
 from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.prefix.environment import Environment
 
 
 def final_check(plan: Plan, progress: Progress, options: InstallOptions, source: Spec | Lock) -> apply.Check:
@@ -22,7 +25,7 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
         if not options.check:
             return [note("The environment was not checked.", f"Run {doctor_command(prefix, '--run')}.")]
         with progress.step("Checking"):
-            findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan))
+            findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan, prefix))
             if isinstance(source, Spec) and source.survey and not errors(findings):
                 findings += check_entry_points(prefix, source.survey)
         # The plan has already said which frameworks come only as a dependency's CPU build.
@@ -34,10 +37,14 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
     return check
 
 
-def _direct_dependencies(source: Spec | Lock, plan: Plan) -> list[str]:
-    """The names of the packages that the spec lists. A lock does not tell them from the others."""
+def _direct_dependencies(source: Spec | Lock, plan: Plan, prefix: Path) -> list[str]:
+    """The names of the packages that the spec lists. For a lock, the wheels that nothing else requires."""
     if isinstance(source, Lock):
-        return []
+        environment = Environment(prefix)
+        texts = [text for wheel in environment.wheels.values() for text in wheel.requires]
+        roots = {package.name for package in plan.pip} - merged_requirements(texts, environment).keys()
+        names = [*map(spec_name, plan.requested), *sorted(roots)]
+        return [name for name in names if not package_info(name).framework]
     named = [re.split(r"[^\w.-]", text.strip())[0] for text in source.pip]
     by_url = [package.name for package in plan.pip if package.origin == "url"]
     return [*map(spec_name, source.conda), *named, *by_url]
