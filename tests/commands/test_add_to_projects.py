@@ -58,6 +58,8 @@ def test_the_python_flag_wins_over_a_spec_and_is_remembered(workspace):
     python = ".".join(workspace.plan("", ["--cpu"])["python"].split(".")[:2])
     own(workspace, "create", "-f", workspace.spec('python = "2.7"'), "--cpu", "--python", python)
     assert own(workspace, "add", "bb")["python"].startswith(python)
+    assert not workspace.run("add", "python=3.1", "-p", workspace.prefix, "-y")["success"]
+    assert 'python = "3.12"' in workspace.ok("init", "--recipe", "pytorch", "--python", "3.12", "-d")["spec"]
     project = workspace.spec(PROJECT + 'requires-python = "<3"\n', "pyproject.toml")
     assert not workspace.run("plan", "-f", project, "--cpu", "--python", python)["success"]
     assert "--python" in said(workspace.run("plan", "-f", "spec.toml", "--cpu", "--python", "new"))

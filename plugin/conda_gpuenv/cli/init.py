@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from conda_gpuenv.spec.convert.from_file import read_listing
 from conda_gpuenv.spec.folders import environment_name
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.requirements import path_from
+from conda_gpuenv.spec.schema import validate
 from conda_gpuenv.spec.starter import starter_text
 from conda_gpuenv.storage import write_users_file
 from conda_gpuenv.wording import command
@@ -63,6 +65,8 @@ def run(args: argparse.Namespace) -> Outcome:
         _require_free(output, args)
     folder = Path(os.path.abspath(output)).parent
     tables, remarks = _tables(args, folder)
+    if args.python:
+        tables = {**tables, **validate({"python": args.python}, "--python")}
     text = starter_text({**tables, "name": environment_name(tables.get("name", ""), folder)}, remarks)
     findings = [*too_old(tables), *remarks]
     if prints:
@@ -85,7 +89,7 @@ def _require_free(output: Path, args: argparse.Namespace) -> None:
 def _tables(args: argparse.Namespace, folder: Path) -> tuple[dict[str, Any], list[Finding]]:
     reading = options.read_options(args)
     is_project = args.listing and not (args.listing.expanduser() / "conda-meta").is_dir()
-    if reading != ReadOptions() and not is_project:
+    if replace(reading, python=None) != ReadOptions() and not is_project:
         raise Refusal.of(Code.USAGE, "These flags apply to a project's file.", "Name it with --from.")
     if args.recipe:
         return {"extends": _reference(args, folder)}, []

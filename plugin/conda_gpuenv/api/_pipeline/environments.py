@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request
-from conda_gpuenv.install.prefixes import is_environment
-from conda_gpuenv.models.findings import Code, Refusal
+from conda_gpuenv.install.prefixes import is_environment, recovered, require_updatable
+from conda_gpuenv.install.progress import Progress
+from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.prefix.origin import SPEC_COPY, Origin, read_origin
 from conda_gpuenv.wording import listed
@@ -24,6 +25,21 @@ def chosen_prefix(request: Request, prefix: str | Path | None, name: str | None)
     if not path:
         raise Refusal.of(Code.USAGE, "No environment is named or active.", _NAME_IT)
     return Path(os.path.abspath(path))
+
+
+@contextmanager
+def opened(
+    request: Request, prefix: str | Path | None, name: str | None, progress: Progress
+) -> Iterator[tuple[Path, list[Finding]]]:
+    """Yield the environment to change, and the findings on an earlier change that was cut off.
+
+    That is undone before any file is read, since it may have edited the spec.
+    """
+    path = chosen_prefix(request, prefix, name)
+    progress.works_on(path)
+    with recovered(None if request.settings.dry_run else path, dry_run=False) as earlier:
+        require_updatable(path)
+        yield path, earlier
 
 
 def environment_of(planner: Planner) -> Path:

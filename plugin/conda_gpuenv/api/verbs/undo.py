@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv.api._pipeline import history
-from conda_gpuenv.api._pipeline.environments import chosen_prefix
+from conda_gpuenv.api._pipeline.environments import opened
 from conda_gpuenv.api._pipeline.history import FileEdit
 from conda_gpuenv.api._pipeline.installation import InstallResult, Update
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions, Request
-from conda_gpuenv.install.prefixes import recovered, require_updatable
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import parse_lock
 from conda_gpuenv.models.findings import note
@@ -41,10 +40,7 @@ def undo(
 ) -> UndoResult:
     """Put back an environment, by default the active one, and the files that its last step wrote."""
     request = Request(settings=settings or Settings.load())
-    path = chosen_prefix(request, prefix, name)
-    progress.works_on(path)
-    with recovered(None if request.settings.dry_run else path, dry_run=False) as earlier:
-        require_updatable(path)
+    with opened(request, prefix, name, progress) as (path, earlier):
         undoing = _Undoing(request, path, options, progress)
     undoing.planner.notes += earlier
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.environments import chosen_prefix, environment_of
+from conda_gpuenv.api._pipeline.environments import environment_of, opened
 from conda_gpuenv.api._pipeline.holding import held_in, names_to_upgrade
 from conda_gpuenv.api._pipeline.installation import Confirm, InstallResult, Update
 from conda_gpuenv.api._pipeline.mending import mend_imports
@@ -13,7 +13,7 @@ from conda_gpuenv.api._pipeline.origins import origin_with_spec, planner_from_or
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api._pipeline.revision import Revision
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions, Request
-from conda_gpuenv.install.prefixes import recovered, require_updatable
+from conda_gpuenv.install.prefixes import require_updatable
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.spec import as_tuple
@@ -45,10 +45,7 @@ def update(
         path = request.settings.find_prefix(prefix, name) or environment_of(planner)
         progress.works_on(path)
     else:
-        path = chosen_prefix(request, prefix, name)
-        progress.works_on(path)
-        # Before the spec is read: a change that was cut off may have edited it.
-        with recovered(None if request.settings.dry_run else path, dry_run=False) as earlier:
+        with opened(request, prefix, name, progress) as (path, earlier):
             planner = planner_from_origin(request, path, progress, needs_spec=upgrades)
         planner.notes += earlier
     if upgrade or not upgrade_packages:

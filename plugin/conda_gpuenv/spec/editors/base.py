@@ -18,9 +18,10 @@ class Editor(ABC):
 
     def __init__(self, content: bytes, where: object) -> None:
         self._file, self._where = EditableText(content, where), where
+        self._text = self._file.text
 
-    @abstractmethod
-    def content(self) -> bytes: ...
+    def content(self) -> bytes:
+        return self._file.encoded(self._text)
 
     @abstractmethod
     def entries(self) -> list[Entry]:

@@ -23,13 +23,6 @@ _NEEDS_QUOTES = re.compile(r"^[^\w./-]|: | #|[\"']")
 
 
 class EnvironmentEditor(Editor):
-    def __init__(self, content: bytes, where: object) -> None:
-        super().__init__(content, where)
-        self._text = self._file.text
-
-    def content(self) -> bytes:
-        return self._file.encoded(self._text)
-
     def entries(self) -> list[Entry]:
         return [entry for entry, _, _ in self._places()]
 

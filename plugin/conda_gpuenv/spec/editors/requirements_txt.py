@@ -30,13 +30,6 @@ def pip_entry(line: str) -> Entry | None:
 class RequirementsEditor(Editor):
     lists_conda = False
 
-    def __init__(self, content: bytes, where: object) -> None:
-        super().__init__(content, where)
-        self._text = self._file.text
-
-    def content(self) -> bytes:
-        return self._file.encoded(self._text)
-
     def entries(self) -> list[Entry]:
         return [entry for entry, _ in self._places()]
 

@@ -24,7 +24,7 @@ class SpecEditor(Editor):
     def __init__(self, content: bytes, where: object) -> None:
         super().__init__(content, where)
         try:
-            self._whole = tomlkit.parse(self._file.text)
+            self._whole = tomlkit.parse(self._text)
         except TOMLKitError as error:
             raise not_editable(where, error) from None
 

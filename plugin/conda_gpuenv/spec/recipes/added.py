@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.spec.documents import parse_toml, read_text
-from conda_gpuenv.storage import config_dir, refuse_newer_format, write_atomically
+from conda_gpuenv.storage import config_dir, refuse_newer_format, write_users_file
 
 FORMAT = 1
 
@@ -34,5 +34,5 @@ def save_sources(sources: Iterable[str]) -> None:
 
     path = _path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, tomli_w.dumps({"format": FORMAT, "sources": list(sources)}))
+    write_users_file(path, tomli_w.dumps({"format": FORMAT, "sources": list(sources)}))
     path.chmod(0o600)  # a URL may hold a password

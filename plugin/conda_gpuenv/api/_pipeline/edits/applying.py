@@ -28,7 +28,8 @@ def carry_out(
     own: OwnSpec, verb: str, edits: Sequence[Edit], options: InstallOptions, confirm: Confirm
 ) -> EditResult:
     """Plan the edited spec and its locks, ask, and change them together with the environment."""
-    planner, origin = own.edited_planner(with_part=verb == "add"), own.origin
+    has_python = any(edit.name == "python" for edit in edits)
+    planner, origin = own.edited_planner(with_part=verb == "add", has_python=has_python), own.origin
     if not own.part:
         require_gone(edits, planner.spec)
     spec_edit = own.file_edit() if any(edit.action != "keep" for edit in edits) else None

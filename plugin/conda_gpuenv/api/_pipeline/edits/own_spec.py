@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conda_gpuenv.api._pipeline.environments import chosen_prefix
+from conda_gpuenv.api._pipeline.environments import opened
 from conda_gpuenv.api._pipeline.history import FileEdit
 from conda_gpuenv.api._pipeline.origins import origin_with_spec, planner_from_origin
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import Request
-from conda_gpuenv.install.prefixes import recovered, require_updatable
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile.model import PartName
 from conda_gpuenv.lockfile.parts import part_names, with_parts
@@ -53,9 +52,13 @@ class OwnSpec:
     def is_copy(self) -> bool:
         return self.path == self.prefix / SPEC_COPY
 
-    def edited_planner(self, *, with_part: bool) -> Planner:
-        """`with_part` brings the edited extra or group into the environment, if that lacks it."""
+    def edited_planner(self, *, with_part: bool, has_python: bool) -> Planner:
+        """`with_part` brings the edited extra or group into the environment, if that lacks it.
+
+        If the edit `has_python`, a remembered --python no longer hides the file's.
+        """
         request = replace(self.planner.request, target=None, cpu=False)
+        request = replace(request, python=None) if has_python else request
         if self.part and with_part:
             request = request.with_options(with_parts(request.options, [self.part]))
         planner = Planner(request, self.planner.progress, text=decode(self.editor.content(), self.path))
@@ -82,11 +85,7 @@ def open_spec(
 ) -> OwnSpec:
     """Open the environment's spec. If it cannot be edited, refuse, and say how to `verb` the packages."""
     request = Request(settings=settings or Settings.load())
-    prefix = chosen_prefix(request, prefix, name)
-    progress.works_on(prefix)
-    # Before the spec is read: a change that was cut off may have edited it.
-    with recovered(None if request.settings.dry_run else prefix, dry_run=False) as earlier:
-        require_updatable(prefix)
+    with opened(request, prefix, name, progress) as (prefix, earlier):
         planner = planner_from_origin(request, prefix, progress, needs_spec=True)
     origin = origin_with_spec(prefix)
     path, notes = Path(planner.spec.file), list(earlier)

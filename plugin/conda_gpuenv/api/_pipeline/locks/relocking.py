@@ -60,6 +60,8 @@ class Relock:
             again = command("conda", "gpuenv", "lock", "-f", before.spec.file, "-o", path)
             hint = f"Run {again} with them first."
             raise Refusal.of(Code.LOCK_OUTDATED, message, hint)
+        if before.spec.options.python and not after.spec.options.python:  # the spec now chooses it
+            options = replace(options, python=None)
         planner = after.reading(options)
         planner.request = replace(planner.request, target=None, machine=TargetSpec(), cpu=cpu)
         self._locking = LockPlanner(planner, old)
