@@ -44,7 +44,7 @@ def test_two_locks_are_the_same_bytes_and_read_back_whole(workspace):
     assert text == Path("again.lock").read_text()
     read = read_lock(Path("spec.lock"))
     assert lock_text(read, Path.cwd()) == text
-    assert read.targets["desk"].variables == {"EMPTY": "", "URL": "https://user:word@example.org/"}
+    assert read.targets["desk"].variables == {"EMPTY": "", "URL": "${URL}"}
     plans = read.targets.values()
     assert all(len(package.sha256) == 64 for plan in plans for package in (*plan.conda, *plan.pip))
     assert {build.evidence for plan in plans for build in plan.frameworks.values()} == {"measured"}

@@ -63,6 +63,10 @@ def test_a_lock_and_its_exports_hold_the_names_and_the_shell_gives_the_values(wo
         "mine",
     )
     assert activated(workspace, "TOKENIZERS_PARALLELISM") == "false"
+    # A new token leaves the lock up to date, and still reaches an environment that follows it.
+    workspace.spec(SPEC.replace("'one'", "three"))
+    workspace.ok("update", "-p", workspace.prefix, "-y")
+    assert activated(workspace, "HF_TOKEN") == "hush three"
 
 
 def test_a_released_lock_still_sets_its_secret_and_hands_it_on_to_no_export(workspace):

@@ -1,19 +1,24 @@
 """Files that a release wrote open, whole, in every later one."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from conda_gpuenv.cli import main
-from conda_gpuenv.lockfile import expanded_fingerprint, fingerprint, lock_text, read_lock
+from conda_gpuenv.lockfile import fingerprint, lock_text, read_lock, released_fingerprints
 from conda_gpuenv.models.machine import Capability
 from conda_gpuenv.prefix.record import RECORD_PATH, read_record, write_record
 from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.storage import tomllib
 
 HERE = Path(__file__).parent
+
+
+def without_password(path):
+    return re.sub(rb'"https://user:word@.*"', b'"${URL}"', path.read_bytes())
 
 
 def test_lock_format_1():
@@ -45,8 +50,7 @@ def test_a_lock_is_written_back_as_it_was_and_still_fits_its_spec(name):
         keepends=True
     )
     assert (start[0], end[0]) == ("#", "#")  # the comments that show a cut are all that is new
-    assert "".join([header, *body]).encode() == path.read_bytes()
-    assert read_lock(path).spec_sha256 == fingerprint(spec, cpu=False)
+    assert "".join([header, *body]).encode() == without_password(path)
     assert main(["lock", "--check", "-f", str(HERE / f"{name}.toml")]) == 0
 
 
@@ -88,7 +92,7 @@ def test_check_accepts_a_released_fingerprint(tmp_path, monkeypatch, text, relea
     monkeypatch.setenv("TOKEN", "hush4711")
     spec = tmp_path / "spec.toml"
     spec.write_text(text)
-    assert expanded_fingerprint(load_spec(spec), cpu=True) == released
+    assert released in released_fingerprints(load_spec(spec), cpu=True)
     lock = (HERE / "format-1.lock").read_text()
     spec.with_suffix(".lock").write_text(lock.replace(tomllib.loads(lock)["spec-sha256"], released))
     assert main(["lock", "--check", "--cpu", "-f", str(spec)]) == 0
@@ -99,4 +103,4 @@ def test_a_record_is_written_back_as_it_was(tmp_path, name):
     (tmp_path / RECORD_PATH).parent.mkdir(parents=True)
     shutil.copy(HERE / name, tmp_path / RECORD_PATH)
     write_record(tmp_path / "copy", read_record(tmp_path))
-    assert (tmp_path / "copy" / RECORD_PATH).read_bytes() == (HERE / name).read_bytes()
+    assert (tmp_path / "copy" / RECORD_PATH).read_bytes() == without_password(HERE / name)

@@ -35,7 +35,6 @@ INSTALL_COMPILER = (
 )
 _PIECE_BYTES = 60_000  # Apptainer reads no section of 65,536 bytes
 _MISSING = "The build secret {} is missing. The top of the recipe says how to give it."
-_FOLDERS = ("directory", "editable")
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def steps(plan: Plan, network: Network) -> Steps:
         replace(p, channel=public(package_url(p).rpartition("/")[0]).rpartition("/")[0]) for p in plan.conda
     )
     pip = tuple(
-        replace(p, url=public(p.url)) if p.origin == "url" else p for p in plan.pip if p.kind not in _FOLDERS
+        replace(p, url=public(p.url)) if p.origin == "url" else p for p in plan.pip if not p.is_folder
     )
     locked = replace(plan, conda=conda, pip=pip)
     lock = make_lock(
@@ -183,7 +182,7 @@ def _installing(plan: Plan, secrets: Sequence[str], *, compiles: bool, no_index:
 
 
 def _findings(plan: Plan, public: _PublicUrls) -> Iterator[Finding]:
-    if folders := [p.name for p in plan.pip if p.kind in _FOLDERS]:
+    if folders := [p.name for p in plan.pip if p.is_folder]:
         message = f"The image lacks {', '.join(folders)}, which is a folder on this machine."
         hint = "Copy the folder in at the end of the recipe, and install it with `pip install --no-deps`."
         yield warning(Code.PYTHON_DEPENDENCY, message, hint)

@@ -11,10 +11,12 @@ import json
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from conda_gpuenv.lockfile.documents import portable, without_empties
 from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.runtime.secrets import Secret
 
 _SECRET_QUERY = (
     r"(?i)([?&][\w-]*(?:token|signature|sig|key|pass|password|secret|auth|code|credential)=)[^&#\s]+"
@@ -26,13 +28,16 @@ def fingerprint(spec: Spec, *, cpu: bool) -> str:
     return _hash(spec, cpu, shareable)
 
 
-def expanded_fingerprint(spec: Spec, *, cpu: bool) -> str:
-    """Hash the spec as the first locks did, with each ${NAME} replaced by the variable's value."""
+def released_fingerprints(spec: Spec, *, cpu: bool) -> set[str]:
+    """Each hash that its lock can hold. Format 1 hashed secrets, and at first each ${NAME}'s value."""
 
     def expand(text: str) -> str:
         return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
 
-    return _hash(spec, cpu, lambda text: _without_credentials(expand(text)))
+    values = {name: v.value if isinstance(v, Secret) else v for name, v in spec.variables.items()}
+    opened = replace(spec, variables=values)
+    expanded = _hash(opened, cpu, lambda text: _without_credentials(expand(text)))
+    return {fingerprint(spec, cpu=cpu), fingerprint(opened, cpu=cpu), expanded}
 
 
 def _hash(spec: Spec, cpu: bool, change: Callable[[str], str]) -> str:

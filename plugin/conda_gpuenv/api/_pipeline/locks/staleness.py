@@ -9,7 +9,7 @@ from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, folder_finger
 from conda_gpuenv.indexes.download import known_sha256
 from conda_gpuenv.indexes.network import local_path
 from conda_gpuenv.install.user_pins import require_pins_met
-from conda_gpuenv.lockfile import Lock, expanded_fingerprint, fingerprint
+from conda_gpuenv.lockfile import Lock, fingerprint, released_fingerprints
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.spec.readers.parts import project_version
@@ -35,7 +35,7 @@ def _causes(locking: LockPlanner, lock: Lock) -> Iterator[Staleness]:
         yield Staleness(f"has no plan for {', '.join(lacking)}")
     if changed := [r.name for r in spec.recipes if lock.recipes.get(r.name, r.sha256) != r.sha256]:
         yield Staleness(f"was written before the recipe {', '.join(changed)} changed")
-    if lock.spec_sha256 not in (fingerprint(spec, cpu=cpu), expanded_fingerprint(spec, cpu=cpu)):
+    if lock.spec_sha256 not in released_fingerprints(spec, cpu=cpu):
         yield _other_meaning(lock, spec, cpu)
     if lock.variables != spec.variables:  # a lock without an end line can lose these, and still be valid
         yield Staleness(f"does not have the variables of {spec.file}")
