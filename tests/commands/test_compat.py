@@ -119,3 +119,14 @@ def test_a_containers_libraries_that_cannot_work_are_named(cluster, configure, c
     container(cluster, configure, cards, compat)
     answer = cluster.ok("detect")
     assert codes(answer, "warning") == ["library-mismatch"] and cause in said(answer)
+
+
+def test_the_doctor_and_a_lock_offer_it_too(cluster):
+    new = ("--gpu", "H100", "--driver", "580")
+    cluster.ok("lock", "-f", cluster.spec(TORCH), *new)
+    assert "cuda.compat = true" in said(cluster.from_lock(*OLD))
+    assert cluster.from_lock(*new)["success"]
+    assert "cuda.compat = true" in said(cluster.run("doctor", "-p", cluster.prefix, *OLD))
+    assert "cuda.compat" not in said(
+        cluster.run("doctor", "-p", cluster.prefix, "--gpu", "RTX 4090", *OLD[2:])
+    )

@@ -6,7 +6,7 @@ import pytest
 from conda.models.match_spec import MatchSpec
 
 from conda_gpuenv.catalog.system import system_needs
-from support.fakes import runpath
+from support.fakes import FakeEnvironment, finding, runpath, troubles
 from support.native import shared_library
 from support.packages import LINUX_WHEEL
 from support.sandbox import codes
@@ -119,3 +119,17 @@ def test_flashinfer_gets_nvcc_unless_its_kernels_come_compiled(workspace):
     spec = workspace.spec('dependencies.pip = ["flashinfer-python"]')
     workspace.ok("create", "-f", spec, "-p", workspace.prefix, "-y", "--no-check", *AMPERE)
     assert unactivated(workspace, "import os, flashinfer; os.system('nvcc')", "/nowhere") == "nvcc"
+
+
+def test_the_doctor_gives_cupy_the_headers_that_it_compiles_with(workspace, monkeypatch):
+    monkeypatch.setenv("CUDA_PATH", str(workspace.sandbox.folder))  # hides a toolkit of the system's
+    environment = FakeEnvironment(workspace.prefix)
+    files = {"cupy/__init__.py": "", "cupy/.data/_wheel.json": '{"cuda": "12.x"}'}
+    files["cupy/cuda/cub.so"] = shared_library("cub.so", cubins=("80",))
+    environment.wheel("cupy-cuda12x", "13.4.1", files)
+    assert "finds no cuda_runtime.h" in finding(environment.examine("A100"), "toolchain-mismatch")
+    assert "headers" in [getattr(remedy, "component", "") for remedy in environment.examine("A100").remedies]
+    environment.wheel(
+        "nvidia-cuda-runtime-cu12", "12.8.90", {"nvidia/cuda_runtime/include/cuda_runtime.h": ""}
+    )
+    assert "toolchain-mismatch" not in troubles(environment.examine("A100"))

@@ -104,6 +104,7 @@ def other_maker(name: str) -> tuple[str, str] | None:
     )
 
 
+@cache
 def is_data_centre(gpu: Gpu) -> bool | None:
     """None where neither the name nor the capability tells."""
     known = _data()["data-centre"]

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from conda_gpuenv.catalog.cards import is_data_centre
-from conda_gpuenv.catalog.cuda import compat_branches, cuda_of_driver, generation_of, oldest_driver
+from conda_gpuenv.catalog.cuda import (
+    compat_branches,
+    compat_releases,
+    cuda_of_driver,
+    generation_of,
+    oldest_driver,
+)
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import at_least, major
 
@@ -37,3 +43,11 @@ def with_compat(machine: Machine, compat: str | None) -> Machine:
     if any(each.last_driver and not at_least(each.last_driver, str(major(compat))) for each in generations):
         return machine
     return replace(machine, compat=compat) if major(machine.driver) in served_branches(compat) else machine
+
+
+def compat_hint(machine: Machine, needed: str) -> str:
+    """A sentence to append to a hint, if forward compatibility can stand in for the driver `needed`."""
+    if machine.compat or not (machine.gpus and all(map(is_data_centre, machine.gpus))):
+        return ""
+    can = any(at_least(each, needed) and with_compat(machine, each).compat for each in compat_releases())
+    return " Or plan with cuda.compat = true, which needs no new driver." if can else ""

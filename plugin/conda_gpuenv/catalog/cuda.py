@@ -82,6 +82,11 @@ def compat_branches(compat: str) -> list[int]:
     return list(_data()["compat-branches"].get(str(major(compat)), ()))
 
 
+def compat_releases() -> list[str]:
+    """The driver branches from which libraries for forward compatibility are known."""
+    return list(_data()["compat-branches"])
+
+
 def majors() -> list[int]:
     return sorted({major(release) for release in releases()})
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from conda_gpuenv.catalog.compat import compat_hint
 from conda_gpuenv.catalog.cuda import generation_of, majors, oldest_driver, paired_driver
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.packages import packages
@@ -73,7 +74,9 @@ def judge_cuda(cuda: str, machine: Machine) -> list[Finding]:
         )
         hint = f"Check that nvidia-smi shows CUDA {major(cuda)} or later, or update conda-gpuenv."
         findings.append(warning(Code.DRIVER_TOO_OLD, message, hint))
-    return findings + driver_faults
+    return findings + [
+        replace(f, hint=f.hint + compat_hint(machine, driver_needed([f]))) for f in driver_faults
+    ]
 
 
 def judge_build(build: Build, machine: Machine) -> list[Finding]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from conda_gpuenv.catalog.compat import COMPAT_PACKAGE, with_compat
+from conda_gpuenv.catalog.compat import COMPAT_PACKAGE, compat_hint, with_compat
 from conda_gpuenv.catalog.packages import package_named
-from conda_gpuenv.catalog.rules import judge_build, judge_cuda, judge_glibc, judge_machine
+from conda_gpuenv.catalog.rules import driver_needed, judge_build, judge_cuda, judge_glibc, judge_machine
 from conda_gpuenv.machine.host import host_macos
 from conda_gpuenv.models.findings import Code, Finding, Refusal, errors
 from conda_gpuenv.models.machine import Machine
@@ -76,6 +76,7 @@ def choose_locked_plan(plans: Sequence[Plan], machine: Machine) -> Plan:
     best = max(suited, key=preference)
     findings = judge_plan(best, machine)
     if faults := errors(findings):
+        hint += compat_hint(machine, needed) if (needed := driver_needed(faults)) else ""
         lead = f"No plan in the lock runs on this machine. The nearest is {best.target.name}: "
         raise Refusal(replace(faults[0], message=lead + faults[0].message, hint=hint), *faults[1:])
     return replace(
