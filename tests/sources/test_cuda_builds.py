@@ -85,7 +85,7 @@ helper = "cuda%s-sm%d%d" % (release.replace(".", ""), *torch.cuda.get_device_cap
 
 def test_a_script_that_fails_beside_the_stand_in_refuses_no_plan(space):
     extension(space, code="assert torch.ones(1).sum() == 1")
-    assert "lab" in names(space.plan(SPEC))
+    assert "lab cannot state its requirements" in said(space.ok("plan", "-f", space.spec(SPEC), *AMPERE))
 
 
 def test_a_build_sees_the_targets_card(space):
@@ -119,3 +119,15 @@ def test_a_standard_that_the_headers_reject_is_raised(space, header, expected):
 def test_a_build_is_told_not_to_download_a_wheel(space):
     extension(space, code="assert os.getenv('LAB_FORCE_BUILD') == 'TRUE' or 'my env' not in CUDA_HOME")
     assert create(space)["success"]
+
+
+def test_a_cuda_without_nvcc_gives_way_to_one_that_has_it(space):
+    space.torch("2.9.0", "13.0")
+    extension(space)
+    assert space.plan(SPEC)["cuda"] == "12.8"
+
+
+def test_an_extension_that_only_links_cuda_needs_no_kernels(space):
+    extension(space, cubins=())
+    (script := space.project / "setup.py").write_text(script.read_text().replace("k.cu", "k.cpp"))
+    assert create(space)["plans"][0]["toolchain"]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from conda_gpuenv.models.constraints import Constraint, Origin
+from conda_gpuenv.models.findings import Code, warning
 from conda_gpuenv.resolve.attempt.builds import files_of
 from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.conflicts import CHOSEN, PYTHON, Conflict, Kind
 from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.sources.declared import read_folder
+from conda_gpuenv.wording import listed
 
 _MAX_FAILED_BUILDS = 3  # releases of one package; each may take a minute
 
@@ -90,6 +95,29 @@ def drop_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | None:
     return attempt.problem.anew(constraints.start, may_guess=False) if constraints.guesses else None
 
 
+def leave_optional_builds_out(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """Those with CUDA code, where no CUDA that the request allows has an nvcc."""
+    start, outcomes = (
+        attempt.problem.constraints.start,
+        [each.outcome for each in (*attempt.earlier, attempt)],
+    )
+    if not any(f.code is Code.TOOLCHAIN_MISMATCH for outcome in outcomes for f in outcome.findings):
+        return None
+    spec = start.spec
+    left = [b for b in spec.builds if b.optional and read_folder(spec.folder / b.path).compiles_cuda]
+    if not left:
+        return None
+    message = (
+        f"{listed([each.name for each in left])} cannot be built: the channels have no nvcc for this CUDA."
+    )
+    notes = (
+        *start.notes,
+        warning(Code.TOOLCHAIN_MISMATCH, message, "Allow a framework build for CUDA 12 or later."),
+    )
+    spec = replace(spec, builds=tuple(each for each in spec.builds if each not in left))
+    return attempt.problem.anew(replace(start, spec=spec, notes=notes))
+
+
 def _selection_failed(attempt: Attempt) -> bool:
     """Then uv has been offered every build and every Python."""
     return attempt.problem.constraints.selection == Selection()
@@ -109,4 +137,4 @@ COSTLY = (
     take_other_builds,
     drop_the_guesses,
 )
-AS_WRITTEN = (*FREE, *COSTLY)
+AS_WRITTEN = (*FREE, *COSTLY, leave_optional_builds_out)

@@ -11,9 +11,8 @@ from typing import Any
 
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.models.findings import Finding, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
-from conda_gpuenv.models.plan import PipPackage, Plan
+from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.sources.folders import source_files
 from conda_gpuenv.sources.unpacking import existing_folder, identity, scratch_folder, unpack
 from conda_gpuenv.storage import recall, remember, tomllib
@@ -115,26 +114,3 @@ def _recorded_requirements(folder: Path, script: str) -> tuple[str, ...] | None:
     # distutils recorded nothing, but a script that is a package's only settings would have to name them.
     has_settings = any((folder / name).exists() for name in ("setup.cfg", "pyproject.toml"))
     return () if "setup(" in script and "_requires" not in script and not has_settings else None
-
-
-def build_notes(plan: Plan) -> list[Finding]:
-    """Say that planning runs a folder's code and that the plan compiles, before the user agrees to it."""
-    notes = []
-    if names := [p.name for p in plan.pip if p.is_folder and _is_run(Path(p.url))]:
-        notes.append(note(f"Planning runs the setup.py or build backend of {', '.join(names)}, in a copy."))
-    if plan.nvcc and (names := [package.name for package in plan.pip if package.kind != "wheel"]):
-        message = (
-            f"Built from source: {', '.join(names)}. "
-            f"Compiling CUDA code with nvcc {plan.nvcc} takes long, from minutes to hours."
-        )
-        notes.append(note(message, "The result is cached for this framework, CUDA and card."))
-    if any(package.name == "cudatoolkit-dev" for package in plan.conda):
-        message = "cudatoolkit-dev downloads nvcc from NVIDIA while it installs, outside any lock or mirror."
-        notes.append(note(message, "From CUDA 12, conda's packages hold nvcc themselves."))
-    return notes
-
-
-def _is_run(folder: Path) -> bool:
-    return runs_code_for_metadata(folder) or (
-        (folder / "setup.py").is_file() and read_folder(folder).compiles_cuda
-    )

@@ -11,6 +11,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from conda_gpuenv.storage import cache_dir
+
 _CODE = re.compile(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cxx|cuh?|h|hpp|rs|f90|cmake|toml)|CMakeLists\.txt")
 _COMPILED = re.compile(r"(?i).*\.(pyx|pxd|pxi|c|cc|cpp|cxx|cuh?|h|hpp|inl|rs|f90|cmake)|CMakeLists\.txt")
 _DECLARING = re.compile(
@@ -50,6 +52,8 @@ def _is_passed_over(folder: Path) -> bool:
         return True
     if os.path.isfile(folder / "__init__.py"):
         return False
+    if folder == cache_dir().absolute():
+        return True
     if folder.name in ("build", "dist") and not os.path.isfile(folder / "CMakeLists.txt"):
         return True
     waiting, left = [folder], _MANY

@@ -139,7 +139,7 @@ class GivenMetadata:
         info = read_source(self._network, package)
         is_old = other_tools(output, supply=True) or builds_on(planned.python, output)
         lacks_module = "No module named" in output and not needs_older_python(output)
-        if needs_older_python(output) and package.origin == "index":
+        if needs_older_python(output) and not package.is_folder:
             self._too_old[package] = output
         return bool(info.frameworks or info.compiles_cuda or is_old or lacks_module)
 

@@ -22,11 +22,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.frameworks import frameworks
+from conda_gpuenv.credentials import redact
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.indexes.uv import run_uv
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import parse_requirements
-from conda_gpuenv.models.plan import PipPackage
+from conda_gpuenv.models.plan import PipPackage, Plan
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.processes import Finished
 from conda_gpuenv.sources.backend import Backend, BuildFailed
@@ -67,6 +68,11 @@ class Planned:
         return cls(
             series(python), tuple(versions), cuda and series(cuda), cards, given, frameworks is not None
         )
+
+    @classmethod
+    def by(cls, plan: Plan) -> Planned:
+        versions = {name: build.version for name, build in plan.frameworks.items()}
+        return cls.of(plan.python, versions, plan.cuda, plan.target, plan.variables)
 
 
 @dataclass(frozen=True)
@@ -170,37 +176,43 @@ def _answer(network: Network, package: PipPackage, planned: Planned) -> Metadata
 
 def _ask(backend: Backend, planned: Planned) -> tuple[Metadata, bool]:
     """Return the metadata, and whether another run would give the same."""
-    versions = dict(planned.frameworks)
+    versions, declared = dict(planned.frameworks), backend.info.build_requirements
     modules = {m: versions[name] for name in backend.info.frameworks for m in frameworks()[name].modules}
     (report := backend.scratch / "report").touch()
     backend.settings = {"stand_ins": modules, "cuda": planned.cuda, "report": str(report)}
     if planned.cuda:
         backend.add_program("nvcc", _NVCC.format(series(planned.cuda)))
-    while True:
-        try:
-            metadata, is_lasting = (
-                Metadata.of(backend.build("prepare_metadata_for_build_wheel", ["wheel", "editable"])),
-                True,
-            )
+    while isinstance(made := _try(backend), BuildFailed):
+        # The plan may bring what is lacking, as when a script imports the package's own dependencies.
+        absent = next(iter(re.findall(r"No module named '(\w+)'", made.output)[-1:]), "")
+        if (
+            made.lacks_tools
+            and backend.info.has_script
+            and backend.info.build_requirements != ("setuptools",)
+        ):
+            backend.info, backend.tools = replace(backend.info, build_requirements=("setuptools",)), []
+        elif absent and absent not in modules and not needs_older_python(made.output):
+            modules[absent] = "99.0"
+        else:
             break
-        except BuildFailed as failure:
-            # The plan may bring it, as when a script imports the package's own dependencies.
-            absent = re.findall(r"No module named '(\w+)'", failure.output)[-1:]
-            if not absent or absent[0] in modules or needs_older_python(failure.output):
-                metadata = replace(
-                    Metadata.recorded_in(backend.info), failure=failure.output or "It stopped."
-                )
-                is_lasting = not failure.lacks_tools and bool(modules)
-                break
-            modules[absent[0]] = next(
-                (versions[n] for n, f in frameworks().items() if n in versions and absent[0] in f.modules),
-                "99.0",
-            )
+    metadata, is_lasting = Metadata.recorded_in(backend.info), True
+    if isinstance(made, BuildFailed):
+        metadata = replace(metadata, failure=redact(made.output) or "It stopped.")
+        is_lasting = bool(modules) and not made.lacks_tools
+    else:
+        metadata = Metadata.of(made)
     facts = {
         key: value for line in report.read_text().splitlines() for key, value in json.loads(line).items()
     }
     has_kernels = _has_kernels(backend, facts, metadata.failure)
-    return replace(metadata, tools=sorted(set(backend.tools)), has_kernels=has_kernels), is_lasting
+    return replace(metadata, tools=sorted({*declared, *backend.tools}), has_kernels=has_kernels), is_lasting
+
+
+def _try(backend: Backend) -> Path | BuildFailed:
+    try:
+        return backend.build("prepare_metadata_for_build_wheel", ["wheel", "editable"])
+    except BuildFailed as failure:
+        return failure
 
 
 def _has_kernels(backend: Backend, facts: Mapping[str, Any], failure: str) -> bool | None:
@@ -213,4 +225,8 @@ def _has_kernels(backend: Backend, facts: Mapping[str, Any], failure: str) -> bo
         return True
     script = (backend.folder / "setup.py").read_text(errors="replace") if backend.info.has_script else ""
     runs_a_compiler = re.search(r"""(?i)cmake|skbuild|["'/](nvcc|make|bazel)\b""", script)
-    return None if not all(extensions) or (runs_a_compiler and not backend.info.frameworks) else False
+    return (
+        None
+        if facts.get("links CUDA") or not all(extensions) or (runs_a_compiler and not backend.info.frameworks)
+        else False
+    )

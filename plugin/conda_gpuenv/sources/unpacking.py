@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -25,6 +27,10 @@ _GIT_SECONDS = 3600
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """In our cache if that can be written: a cluster's /tmp is often small, or runs no programs."""
+    with suppress(OSError):
+        (parent := cache_dir().absolute() / "scratch").mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
     return tempfile.TemporaryDirectory(prefix="gpuenv-", ignore_cleanup_errors=True)
 
 
@@ -68,11 +74,18 @@ def _extract(archive: Path, target: Path, package: PipPackage) -> None:
             shutil.unpack_archive(archive, target, "zip")
             return
         with tarfile.open(archive) as tar:
-            tar.errorlevel = 0  # a link that leads out is left out
-            tar.extractall(target, filter="data")
-    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile):
+            tar.extractall(target, filter=_if_inside)
+    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
         message = f"{package.filename or archive} cannot be read as a source archive."
         raise Refusal.of(Code.INVALID_FILE, message, "Replace the file, or take another version.") from None
+
+
+def _if_inside(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    with suppress(tarfile.FilterError):  # such as a link to a file on its author's machine
+        return tarfile.data_filter(entry, folder)
+    return None
 
 
 def git_parts(url: str) -> tuple[str, str, str]:

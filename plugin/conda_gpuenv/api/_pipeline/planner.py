@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import astuple, dataclass, replace
@@ -248,6 +249,8 @@ class Planner:
                 self.notes.append(warning(Code.CPU_BUILD, message, "Lock a target that names the card."))
             return True
         if named or given.gpus or given.driver or not self.here.has_no_card:
+            return False
+        if shutil.which("sbatch"):  # a login node, whose jobs may well get a card
             return False
         platform = given.platform or self.here.machine.platform
         if not any(plan.target.platform == platform and not plan.target.gpus for plan in plans):

@@ -37,13 +37,16 @@ def require_kernels(build: SourceBuild, made: Iterable[Path], network: Network) 
     package, target = build.package, build.record.target
     if not (build.cards and target):
         return
+    is_meant = shows_kernels(network, package, {**build.switches, **build.record.variables})
+    if is_meant is False:
+        return
     if bundles := set(_bundles(made)):
         kernels = served_by_any(bundles)
         if unserved := [str(gpu) for gpu in target.gpus if not kernels.support(gpu.capability)]:
             message = f"{package.name} was built with kernels for {kernels}, and none runs on {unserved[0]}."
             hint = "Its build names the architectures itself. Take a later version, or set its variable."
             raise Refusal.of(Code.GPU_UNSUPPORTED, message, hint)
-    elif shows_kernels(network, package, build.record.variables):
+    elif is_meant:
         message = f"{package.name} is meant to compile CUDA code, and its build came out without any."
         hint = "Its setup.py fell back to the CPU. If it has a switch for CUDA, set that under [variables]."
         raise Refusal.of(Code.CPU_BUILD, message, hint)

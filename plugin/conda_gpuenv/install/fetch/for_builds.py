@@ -20,8 +20,6 @@ def prepare_builds(plan: Plan, network: Network, folder: Path) -> tuple[list[Pip
     """Copy the commits into `folder`. Return the files of the builds' tools, and any warnings."""
     from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolver  # slow to import
 
-    versions = {name: build.version for name, build in plan.frameworks.items()}
-    planned = Planned.of(plan.python, versions, plan.cuda, plan.target, plan.variables)
     sources = [package for package in plan.pip if package.kind != "wheel"]
     at_hand = {*framework_names(), *(package.name for package in sources)}
     solver, files, findings = UvSolver(network, folder), list[PipPackage](), []
@@ -30,7 +28,7 @@ def prepare_builds(plan: Plan, network: Network, folder: Path) -> tuple[list[Pip
             if package.kind == "git":
                 (folder / CHECKOUTS).mkdir(parents=True, exist_ok=True)
                 shutil.copy(checkout_archive(network, package), folder / CHECKOUTS)
-            tools = parse_requirements(guess_metadata(network, package, planned).tools)
+            tools = parse_requirements(guess_metadata(network, package, Planned.by(plan)).tools)
             request = UvRequest(tuple(str(each) for each in tools if each.name not in at_hand), plan.python)
             files += solver.solve(request, plan.target, {}).packages
         except Refusal as refusal:

@@ -9,7 +9,7 @@ from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.models.findings import Code, Finding, warning
 from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.sources.declared import build_notes
+from conda_gpuenv.sources.notes import build_notes
 
 
 def plan_warnings(plan: Plan) -> list[Finding]:

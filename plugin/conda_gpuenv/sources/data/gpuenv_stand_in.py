@@ -25,9 +25,8 @@ def extension(name="", sources=(), *_, **options):
 
 
 def cuda_extension(*arguments, **options):
-    made = extension(*arguments, **options)
-    made.sources.append("in a submodule.cu")
-    return made
+    report(**{"links CUDA": True})
+    return extension(*arguments, **options)
 
 
 def build_command():
