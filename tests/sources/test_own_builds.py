@@ -1,6 +1,7 @@
 """A project's own operators: in place, optional, and through a lock."""
 
 import os
+import shutil
 
 import pytest
 
@@ -37,6 +38,18 @@ def test_a_build_in_place_follows_its_sources_and_comes_through_a_lock(space):
     put(space.project, {"align/core.c": MODULE % "new"})
     space.ok("update", "-p", space.prefix, "-y")
     assert space.output(code) == "new"
+
+
+def test_a_machine_without_a_compiler_gets_condas(space, monkeypatch):
+    space.channel.add("gxx", "14")
+    put(space.project, {"setup.py": IN_PLACE})
+    text = 'builds.align = { path = "project", mode = "in-place" }'
+    assert "gxx" not in names(space.plan(text))
+    which = shutil.which
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **how: None if name in ("gcc", "clang") else which(name, **how)
+    )
+    assert "gxx" in names(space.plan(text))
 
 
 def test_an_optional_build_that_fails_is_a_warning(space):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ _CAN_COMPILE = re.compile(r"(?i)\bhooks?\b|\bbuild\.py|\bscript *=|cmake|meson|m
 
 @dataclass(frozen=True)
 class SourceInfo:
+    compiles: bool  # C, C++ or Cython
     compiles_cuda: bool  # as far as its files show, it may
     frameworks: tuple[str, ...]  # those that its build imports or requires
     imports: tuple[str, ...]  # of its setup.py
@@ -43,9 +44,10 @@ def read_source(network: Network, package: PipPackage) -> SourceInfo:
     """Read an sdist, a commit or a folder."""
     if package.is_folder:
         return read_folder(existing_folder(package))
-    if (key := identity(package)) and (known := recall("declared", key)):
-        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
-        return SourceInfo(**fields)
+    key = (source := identity(package)) and [source, [each.name for each in fields(SourceInfo)]]
+    if key and (known := recall("declared", key)):
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
+        return SourceInfo(**values)
     with scratch_folder() as scratch:
         info = read_folder(unpack(network, package, Path(scratch)))
     if key:
@@ -88,6 +90,9 @@ def read_folder(folder: Path) -> SourceInfo:
     tops = (re.match(r"(?:src/)?(\w+)(?:\.py|/__init__\.py)$", name) for name in files)
     name = _table(folder, "project").get("name", stated[1] if stated else "")
     return SourceInfo(
+        compiles=bool(
+            re.search(r"Extension\(|cythonize\(", script) or re.search("meson|scikit_build", backend)
+        ),
         compiles_cuda=bool(can_compile and has_kernels),
         frameworks=tuple(framework.name for framework in used),
         imports=tuple(sorted(imports)),

@@ -16,6 +16,8 @@ from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.gpu_packages import identities_of
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import Requirements
+from conda_gpuenv.sources.declared import read_source
+from conda_gpuenv.sources.order import with_own_builds
 
 
 def needs_of(packages: Sequence[PipPackage], requirements: Requirements) -> Iterator[tuple[str, SystemNeeds]]:
@@ -38,7 +40,23 @@ def system_packages(packages: Sequence[PipPackage], problem: Problem) -> dict[st
             is_new = spec_name(spec) not in found or " " in spec
             if is_new and problem.finder.conda.packages(spec_name(spec)):
                 found[spec_name(spec)] = Constraint("conda", spec, Origin.CATALOG, name)
+    for name in _built_without_a_compiler(packages, problem):
+        found.setdefault("gxx", Constraint("conda", "gxx", Origin.BUILD, name))
     return found
+
+
+def _built_without_a_compiler(packages: Sequence[PipPackage], problem: Problem) -> Iterator[str]:
+    """The source packages with C code, where this machine is the target and has no compiler."""
+    spec = problem.requirements.spec
+    if (
+        problem.machine.name in spec.targets
+        or "nvcc" in problem.requirements.components
+        or _has_compiler(problem)
+    ):
+        return
+    for package in with_own_builds(packages, spec) if problem.finder.conda.packages("gxx") else ():
+        if package.kind != "wheel" and read_source(problem.finder.network, package).compiles:
+            yield package.name
 
 
 def expected_system_packages(problem: Problem, declared: Iterable[Requirement]) -> dict[str, Constraint]:
