@@ -16,8 +16,8 @@ pytestmark = [pytest.mark.real, pytest.mark.registry]
 
 # Without a card it opens only the runtime, so this calls the function that opens the rest.
 TENSORFLOW = """
-import ctypes, tensorflow
-library = ctypes.CDLL(tensorflow.__path__[0] + "/libtensorflow_cc.so.2")
+import ctypes, os, tensorflow
+library = ctypes.CDLL(os.path.dirname(tensorflow.__file__) + "/libtensorflow_cc.so.2")
 library._ZN3tsl8internal9DsoLoader22TryDlopenCUDALibrariesEv(ctypes.create_string_buffer(64))
 """
 # Each loads its libraries, and may then fail for want of a driver.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from conda_gpuenv.catalog.cards import capability_of, unserved
+from conda_gpuenv.catalog.cards import NVIDIA_ONLY, ROCM_DOCS, capability_of, unserved
 from conda_gpuenv.catalog.compat import why_not_compat
 from conda_gpuenv.catalog.cuda import cuda_of_driver
 from conda_gpuenv.machine import probes
@@ -17,6 +17,7 @@ from conda_gpuenv.models.findings import Code, Finding, Severity, note, warning
 from conda_gpuenv.models.machine import GPU_PLATFORMS, Capability, Gpu, Machine
 from conda_gpuenv.models.versions import major, numbers
 
+_NVIDIA, _AMD = "0x10de", "0x1002"  # as vendors of PCI devices
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _OLDEST_BRANCH = 300  # WSL2 has a libcuda.so.1.1
 
@@ -135,18 +136,21 @@ def _no_driver() -> Finding:
     if probes.WSL_FOLDER.is_dir():
         hint = "Install the NVIDIA driver in Windows, not inside WSL, then run `wsl --shutdown`."
         return warning(Code.NO_GPU, "Windows passes no NVIDIA driver to this WSL system.", hint)
-    if _has_nvidia_card():
+    if _has_card(_NVIDIA):
         hint = "Install the NVIDIA driver. In a container, start it with `--gpus all` instead."
         return warning(Code.NO_GPU, "This machine has an NVIDIA card, and no driver was found.", hint)
+    if _has_card(_AMD):
+        message = f"This machine's card is AMD's. {NVIDIA_ONLY}"
+        return NoCard(Code.NO_GPU, message, f"See {ROCM_DOCS}.", Severity.WARNING)
     hint = "If this machine has an NVIDIA card, install its driver."
     message = "No NVIDIA driver was found: there is neither NVML nor nvidia-smi."
     return NoCard(Code.NO_GPU, message, hint, Severity.WARNING)
 
 
-def _has_nvidia_card() -> bool:
+def _has_card(vendor: str) -> bool:
     for device in PCI_DEVICES.glob("*"):
         with suppress(OSError):
             is_display = (device / "class").read_text().startswith("0x03")
-            if is_display and (device / "vendor").read_text().strip() == "0x10de":
+            if is_display and (device / "vendor").read_text().strip() == vendor:
                 return True
     return False

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from conda_gpuenv.catalog.cards import cards_named, similar_names, unserved
+from conda_gpuenv.catalog.cards import NVIDIA_ONLY, cards_named, other_maker, similar_names, unserved
 from conda_gpuenv.catalog.cuda import generation_of, generations, paired_driver, releases
 from conda_gpuenv.machine.detection import Detection, bare_host, detect
 from conda_gpuenv.machine.host import host_glibc, host_platform
@@ -110,6 +110,8 @@ def _parse_gpu(text: str, where: str) -> Gpu:
 
 def _card(name: str, where: str) -> Gpu:
     cards = cards_named(name)
+    if not cards and (other := other_maker(name)):
+        raise _invalid(where, f'"{name}" is an {other[0]} card. {NVIDIA_ONLY}', other[1])
     if not cards:
         similar = " or ".join(f'"{other}"' for other in similar_names(name))
         hint = f'give the compute capability, such as "8.6": {_ASK_THE_CARD}.'
