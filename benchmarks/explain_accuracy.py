@@ -9,7 +9,7 @@ import io
 from collections import Counter
 from pathlib import Path
 
-from conda_gpuenv.doctor.logs.diagnosis import diagnose
+from conda_gpuenv.doctor.logs.causes import diagnose
 from conda_gpuenv.models.findings import Code, errors
 from conda_gpuenv.storage import tomllib
 

@@ -48,8 +48,8 @@ from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.machine import PLATFORMS
 from conda_gpuenv.models.versions import numbers
 from conda_gpuenv.scan.archives import archive_members, members
-from conda_gpuenv.scan.builds import scan_build
-from conda_gpuenv.scan.packages import measure_package
+from conda_gpuenv.scan.framework_builds import scan_build
+from conda_gpuenv.scan.measurement import measure_package
 from conda_gpuenv.storage import write_atomically
 
 _WHEEL_TAGS = {"linux-64": "linux.*_x86_64", "linux-aarch64": "linux.*_aarch64", "win-64": "win_amd64"}

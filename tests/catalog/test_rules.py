@@ -10,7 +10,7 @@ from conda_gpuenv.catalog.cuda import cuda_of_driver, generation_of, majors, pai
 from conda_gpuenv.catalog.frameworks import Vendor, frameworks
 from conda_gpuenv.catalog.lookup import find_build
 from conda_gpuenv.catalog.rules import judge_build, judge_cuda, judge_cuda_match, judge_machine
-from conda_gpuenv.doctor.logs.diagnosis import diagnose
+from conda_gpuenv.doctor.logs.causes import diagnose
 from conda_gpuenv.models.kernels import Kernels
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
 from conda_gpuenv.models.versions import numbers

@@ -4,7 +4,7 @@ import pytest
 
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.kernels import Kernels
-from conda_gpuenv.scan.builds import scan_build
+from conda_gpuenv.scan.framework_builds import scan_build
 from support.native import shared_library
 from support.packages import SITE_PACKAGES, Channel, make_wheel
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conda_gpuenv.doctor.run.failures import blames_environment
+from conda_gpuenv.doctor.run.blame import blames_environment
 from support import fakes
 from support.fakes import put
 from support.gpus import GTX_1060, PADDLE, RTX_3060, driver_files, stub_files

@@ -6,7 +6,7 @@ from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import Install, Provide, Replace, Wire
 from conda_gpuenv.prefix.record import Record, write_record
 from conda_gpuenv.prefix.wiring import wire
-from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.measurement import scan_package
 from conda_gpuenv.storage import file_sha256
 from support.fakes import CARDS, cudnn, finding, machine, plain_libraries, put, runpath, troubles
 from support.native import shared_library
@@ -145,7 +145,7 @@ def test_a_scan_made_before_the_install_is_used_again(virtualenv, monkeypatch):
     scan_package("ops", "1.0", "pypi", "linux-64", wheel)
     write_record(virtualenv.prefix, Record(pip={"ops": file_sha256(wheel)}))
     wire(virtualenv.prefix)
-    monkeypatch.delattr("conda_gpuenv.scan.packages.measure_package")
+    monkeypatch.delattr("conda_gpuenv.scan.measurement.measure_package")
     assert troubles(virtualenv.examine("H100")) == ["gpu-unsupported"]
 
 

@@ -272,7 +272,7 @@ def test_a_conda_build_that_links_its_libraries_needs_no_wiring(conda_env):
 
 
 def test_tensorflow_opens_versioned_names_and_needs_libdevice(virtualenv, monkeypatch, tmp_path):
-    monkeypatch.setattr("conda_gpuenv.doctor.checks.system._SYSTEM_TOOLKIT", tmp_path / "none")
+    monkeypatch.setattr("conda_gpuenv.doctor.checks.system_faults._SYSTEM_TOOLKIT", tmp_path / "none")
     folders = ":".join(f"$ORIGIN/../nvidia/{name}/lib" for name in CUDA_11)
     name = "libtensorflow_framework.so.2"
     files = {

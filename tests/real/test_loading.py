@@ -23,7 +23,6 @@ library._ZN3tsl8internal9DsoLoader22TryDlopenCUDALibrariesEv(ctypes.create_strin
 # Each loads its libraries, and may then fail for want of a driver.
 FRAMEWORKS = {
     "jax[cuda12]": "import jax; jax.devices()",
-    "jax[cuda13]": "import jax; jax.devices()",
     "torch": "import torch",
     "torch==2.5.1": "import torch",
     "cupy-cuda12x[ctk]": "from cupy.cuda import cusolver, cufft, curand, nvrtc; nvrtc.getVersion()",

@@ -4,7 +4,7 @@ import pytest
 
 from conda_gpuenv.catalog.environment_rules import judge_package
 from conda_gpuenv.models.build import Build
-from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.measurement import scan_package
 from support.fakes import machine
 from support.native import shared_library
 from support.packages import Channel, make_wheel

@@ -10,7 +10,7 @@ from conda_gpuenv.catalog.package_builds import find_package_build, is_scanned
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.kernels import Kernels
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
-from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.measurement import scan_package
 from conda_gpuenv.scan.symbols import missing_symbols
 from conda_gpuenv.storage import file_sha256
 from support.compilers import kernels_source, nvcc_library, windows_library

@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from conda_gpuenv.models.build import Build
-from conda_gpuenv.scan.builds import scan_build
-from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.framework_builds import scan_build
+from conda_gpuenv.scan.measurement import scan_package
 from conda_gpuenv.scan.symbols import missing_symbols
 from support.native import shared_library
 from support.packages import LINUX_WHEEL, make_wheel

@@ -8,17 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv.catalog import rules
-from conda_gpuenv.doctor.checks.builds import judge_installed
+from conda_gpuenv.doctor.checks.distribution_faults import (
+    damaged_files,
+    overwritten_files,
+    unmet_requirements,
+)
 from conda_gpuenv.doctor.checks.drift import drift
+from conda_gpuenv.doctor.checks.framework_faults import judge_installed
 from conda_gpuenv.doctor.checks.leaks import foreign_frameworks, path_leaks
-from conda_gpuenv.doctor.checks.libraries import library_faults
+from conda_gpuenv.doctor.checks.library_faults import library_faults
 from conda_gpuenv.doctor.checks.package_faults import PackageJudge
-from conda_gpuenv.doctor.checks.packages import damaged_files, overwritten_files, unmet_requirements
 from conda_gpuenv.doctor.checks.run_time_needs import run_time_faults
 from conda_gpuenv.doctor.checks.search_paths import foreign_search_paths
-from conda_gpuenv.doctor.checks.symbols import undefined_symbols
-from conda_gpuenv.doctor.checks.system import system_faults
-from conda_gpuenv.doctor.checks.toolchain import toolchain_faults
+from conda_gpuenv.doctor.checks.system_faults import system_faults
+from conda_gpuenv.doctor.checks.toolchain_faults import toolchain_faults
+from conda_gpuenv.doctor.checks.undefined_symbols import undefined_symbols
 from conda_gpuenv.doctor.faults import Fault, Remedy, doctor_command
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage, find_gpu_packages
 from conda_gpuenv.doctor.inventory import Inventory

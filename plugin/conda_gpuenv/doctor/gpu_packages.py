@@ -18,7 +18,7 @@ from conda_gpuenv.models.build import Build, Source
 from conda_gpuenv.models.package import Package
 from conda_gpuenv.models.plan import CondaPackage, PipPackage
 from conda_gpuenv.prefix.environment import InstalledPackage, requirement_name
-from conda_gpuenv.scan.packages import file_stamps, scan_package
+from conda_gpuenv.scan.measurement import file_stamps, scan_package
 
 # Searching these files takes far less time than parsing them, and most packages hold no GPU code.
 _LISTS_LIBRARY = re.compile(rf'{LIBRARY_SUFFIX}[",]'.encode())

@@ -26,8 +26,8 @@ from conda_gpuenv.models.findings import Finding, Refusal
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage
 from conda_gpuenv.prefix.record import RECORD_PATH, read_record
-from conda_gpuenv.scan.builds import scan_build
 from conda_gpuenv.scan.contents import CUDNN_CORE
+from conda_gpuenv.scan.framework_builds import scan_build
 from conda_gpuenv.scan.statements import in_conda_index
 
 

@@ -29,7 +29,7 @@ from conda_gpuenv.resolve.gpu_packages import (
 )
 from conda_gpuenv.scan.archives import members
 from conda_gpuenv.scan.linked import outside_names
-from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.measurement import scan_package
 from conda_gpuenv.scan.symbols import missing_symbols
 from conda_gpuenv.wording import counted
 

@@ -17,7 +17,7 @@ from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.resolve.pypi_names import provided_by
 from conda_gpuenv.resolve.resolver import Resolver
-from conda_gpuenv.scan.builds import scan_build
+from conda_gpuenv.scan.framework_builds import scan_build
 from conda_gpuenv.storage import cache_dir
 
 

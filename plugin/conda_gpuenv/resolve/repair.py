@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.catalog.package_builds import find_package_build
 from conda_gpuenv.catalog.supplies import cudnn_builds, cudnn_in_channels
+from conda_gpuenv.doctor.checks.distribution_faults import merged_requirements
 from conda_gpuenv.doctor.checks.package_faults import would_fit
-from conda_gpuenv.doctor.checks.packages import merged_requirements
 from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Install, Reinstall, Remedy, Remove, Replace
 from conda_gpuenv.indexes.index import IndexFile, configured_files

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from conda_gpuenv.catalog import rules
 from conda_gpuenv.catalog.libraries import Component, components, cuda_selector
 from conda_gpuenv.catalog.supplies import cudnn_faults, cudnn_range, library_sources
-from conda_gpuenv.doctor.checks.packages import merged_requirements
+from conda_gpuenv.doctor.checks.distribution_faults import merged_requirements
 from conda_gpuenv.doctor.examine import Examination
 from conda_gpuenv.doctor.faults import Install, Provide, Remedy, Remove
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, cuda_major_of

@@ -14,7 +14,6 @@ from conda_gpuenv.catalog.sonames import cuda_majors_of
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.versions import major, series
 from conda_gpuenv.scan import statements
-from conda_gpuenv.scan.builds import first_cuda
 from conda_gpuenv.scan.contents import (
     Contents,
     ScannedLibrary,
@@ -24,6 +23,7 @@ from conda_gpuenv.scan.contents import (
     matches,
     unhashed,
 )
+from conda_gpuenv.scan.framework_builds import first_cuda
 from conda_gpuenv.scan.package_files import (
     PackageFiles,
     carried_components,

@@ -17,7 +17,7 @@ from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from conda_gpuenv.models.versions import numbers
-from conda_gpuenv.scan.image import LONGEST_SYMBOL, Binary, Damaged, Image, Span, Symbols
+from conda_gpuenv.scan.binary_file import LONGEST_SYMBOL, Binary, Damaged, Image, Span, Symbols
 
 # Far beyond any real file; they bound the work on a damaged one.
 _MOST_RECORDS = 2048

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from conda_gpuenv.models.kernels import Kernels, in_order
-from conda_gpuenv.scan.image import Damaged, Image, Span
+from conda_gpuenv.scan.binary_file import Damaged, Image, Span
 
 _MAGIC = 0xBA55ED50
 _BUNDLE = struct.Struct("<I2xHQ")  # magic, header size, body size

@@ -12,7 +12,7 @@ from typing import Any
 
 import pefile
 
-from conda_gpuenv.scan.image import LONGEST_SYMBOL, Binary, Damaged, Image, Span, Symbols
+from conda_gpuenv.scan.binary_file import LONGEST_SYMBOL, Binary, Damaged, Image, Span, Symbols
 
 _EXPORTS = struct.Struct("<24xI4xI4x")  # the number of names, and the address of their table
 _MOST_EXPORTS = 1 << 16

@@ -11,8 +11,8 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.kernels import Kernels, served_by
+from conda_gpuenv.scan.binary_file import Binary, Damaged, Image, Span, Symbols
 from conda_gpuenv.scan.fatbin import read_bundles
-from conda_gpuenv.scan.image import Binary, Damaged, Image, Span, Symbols
 
 if TYPE_CHECKING:
     from conda_gpuenv.scan.elf import Elf

@@ -10,7 +10,7 @@ from conda_gpuenv.catalog.frameworks import Framework, frameworks
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.scan.archives import Member, installed_members, members
 from conda_gpuenv.scan.contents import matches
-from conda_gpuenv.scan.packages import file_stamps
+from conda_gpuenv.scan.measurement import file_stamps
 from conda_gpuenv.scan.reader import read_stream_symbols
 from conda_gpuenv.storage import recall, remember
 

@@ -14,7 +14,7 @@ _FIRST_ERROR = re.compile(r".*(?:(?:\d\)?|fatal|#error) *:? +(?:fatal )?error\b|
 
 
 def build_failure(name: str, failure: BuildFailed, network: Network) -> Refusal:
-    from conda_gpuenv.doctor.logs.diagnosis import build_cause  # slow to import
+    from conda_gpuenv.doctor.logs.causes import build_cause  # slow to import
 
     if failure.lacks_tools:
         code = Code.SOURCE_UNREACHABLE if network.settings.offline else Code.INSTALL_FAILED

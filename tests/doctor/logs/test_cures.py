@@ -11,7 +11,7 @@ import pytest
 
 from conda_gpuenv.catalog import DATA
 from conda_gpuenv.cli import main
-from conda_gpuenv.doctor.logs.diagnosis import diagnose
+from conda_gpuenv.doctor.logs.causes import diagnose
 from conda_gpuenv.doctor.logs.patterns import cures
 from support.fakes import (
     CARDS,
@@ -38,12 +38,13 @@ def scene(function):
 
 
 def fails_unless(condition, words):
-    return f"import ctypes, glob, os, site, sys\nsite = site.getsitepackages()[0]\n{condition} or sys.exit({words!r})"
+    start = "import glob, os, site, sys; site = site.getsitepackages()[0]"
+    return f"{start}; {condition} or sys.exit({words!r})"
 
 
 def with_torch(environment, exports=""):
     files = {
-        "torch/__init__.py": "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libtorch_cpu.so', ctypes.RTLD_GLOBAL)",
+        "torch/__init__.py": "from ctypes import *; CDLL(__path__[0] + '/lib/libtorch_cpu.so', RTLD_GLOBAL)",
         "torch/version.py": "cuda = '11.8'",
         "torch/lib/libtorch_cuda.so": shared_library("libtorch_cuda.so", cubins=CARDS),
         "torch/lib/libtorch_cpu.so": shared_library("libtorch_cpu.so", exports),
@@ -137,7 +138,7 @@ def gpu_package(sandbox, environment, monkeypatch):
 
 @scene
 def xla_tools(sandbox, environment, monkeypatch):
-    monkeypatch.setattr("conda_gpuenv.doctor.checks.system._SYSTEM_TOOLKIT", sandbox.folder / "none")
+    monkeypatch.setattr("conda_gpuenv.doctor.checks.system_faults._SYSTEM_TOOLKIT", sandbox.folder / "none")
     tools = {f"nvidia/cuda_nvcc/{name}": "tool" for name in ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc")}
     sandbox.index.add("nvidia-cuda-nvcc-cu11", "11.8.89", tools, tag=LINUX_WHEEL)
     name = "libtensorflow_framework.so.2"

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conda_gpuenv.doctor.logs.diagnosis import diagnose
+from conda_gpuenv.doctor.logs.causes import diagnose
 from conda_gpuenv.doctor.logs.patterns import patterns
 from conda_gpuenv.doctor.logs.search import search
 from conda_gpuenv.models.findings import Code, Severity

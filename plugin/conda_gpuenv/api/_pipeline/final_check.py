@@ -5,7 +5,7 @@ from pathlib import Path
 
 from conda_gpuenv.api.values import InstallOptions
 from conda_gpuenv.catalog.classify import package_info
-from conda_gpuenv.doctor.checks.packages import merged_requirements
+from conda_gpuenv.doctor.checks.distribution_faults import merged_requirements
 from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.run.entry_points import check_entry_points

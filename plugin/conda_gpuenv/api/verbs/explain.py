@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from conda_gpuenv.api.values import Result
+from conda_gpuenv.doctor.logs.causes import Diagnosis, diagnose
 from conda_gpuenv.doctor.logs.confirmation import confirm
-from conda_gpuenv.doctor.logs.diagnosis import Diagnosis, diagnose
 
 
 @dataclass(frozen=True)

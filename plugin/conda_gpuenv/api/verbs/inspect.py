@@ -19,7 +19,7 @@ from conda_gpuenv.models.kernels import Kernels, Support
 from conda_gpuenv.models.machine import Capability, Machine
 from conda_gpuenv.models.wheels import parse_wheel_name
 from conda_gpuenv.scan.contents import Contents, read_contents
-from conda_gpuenv.scan.packages import scan_package
+from conda_gpuenv.scan.measurement import scan_package
 
 _CONDA_NAME = re.compile(r"(.+)-([^-]+)-[^-]+\.(?:conda|tar\.bz2)")
 

@@ -9,7 +9,7 @@ from conda_gpuenv.catalog.classify import cuda_in
 from conda_gpuenv.catalog.environment_rules import judge_package
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import component_of
-from conda_gpuenv.doctor.checks.system import unlinked_names
+from conda_gpuenv.doctor.checks.system_faults import unlinked_names
 from conda_gpuenv.doctor.faults import Fault, LibrariesMissing, Provide, Remedy, Replace, Wire, fix_hint
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory, matching

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conda_gpuenv.doctor.examine import default_machine, examine, read_inventory
 from conda_gpuenv.doctor.faults import LibrariesMissing
-from conda_gpuenv.doctor.logs.diagnosis import Cause, Diagnosis
+from conda_gpuenv.doctor.logs.causes import Cause, Diagnosis
 from conda_gpuenv.doctor.logs.facts import Facts
 from conda_gpuenv.models.findings import Code, Finding, Severity
 from conda_gpuenv.models.machine import Machine

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from conda_gpuenv.doctor.loading.shell import Shell
-from conda_gpuenv.doctor.run.failures import machine_hint, system_hint, wants_gpu
+from conda_gpuenv.doctor.run.blame import machine_hint, system_hint, wants_gpu
 from conda_gpuenv.doctor.run.imports import ImportFailure, error_in, importing_variables, owners_of
 from conda_gpuenv.doctor.run.selftest import describe_status, run_python
 from conda_gpuenv.models.findings import Code, Severity, printable

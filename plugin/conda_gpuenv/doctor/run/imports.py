@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.doctor.gpu_packages import InstalledGpuPackage
 from conda_gpuenv.doctor.loading.shell import Shell
-from conda_gpuenv.doctor.run.failures import machine_hint, shows_unfit_binary, system_hint, wants_gpu
+from conda_gpuenv.doctor.run.blame import machine_hint, shows_unfit_binary, system_hint, wants_gpu
 from conda_gpuenv.doctor.run.modules import modules_of
 from conda_gpuenv.doctor.run.selftest import child_variables, describe_status, run_python, with_output
 from conda_gpuenv.machine.targets import current_machine

@@ -18,7 +18,7 @@ from conda_gpuenv.catalog import DATA, rules
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.inventory import InstalledFramework, Inventory
 from conda_gpuenv.doctor.loading.shell import Shell
-from conda_gpuenv.doctor.run.failures import blames_environment, machine_hint
+from conda_gpuenv.doctor.run.blame import blames_environment, machine_hint
 from conda_gpuenv.machine.driver import link_driver
 from conda_gpuenv.machine.visible import VISIBLE, Device, visible_entries
 from conda_gpuenv.models.findings import Code, Finding, Severity, note, printable
