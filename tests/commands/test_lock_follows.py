@@ -11,7 +11,7 @@ from conda_gpuenv import api
 from conda_gpuenv.lockfile import read_lock
 from support.packages import make_wheel
 from support.sandbox import codes
-from support.workspace import names, said
+from support.workspace import AMPERE, names, said
 
 PROJECT = """[project]
 name = "lab"
@@ -238,3 +238,28 @@ def test_a_wheel_of_the_users_follows_a_new_python_and_stays_theirs(workspace):
     changes = api.update(request, workspace.prefix).changes
     assert [(package.name, package.version) for package in changes.install] == [("aa", "1"), ("cc", "1")]
     assert list(changes.record.pip) == ["aa"]
+
+
+def test_one_framework_or_conda_package_is_upgraded_alone(workspace):
+    workspace.torch("2.7.1", "12.6")
+    workspace.python_package("table", "1.0")
+    workspace.create('frameworks.torch = "*"\ndependencies = { conda = ["table"], pip = ["aa"] }', AMPERE)
+    workspace.torch("2.11.0", "13.0")
+    workspace.python_package("table", "2.0")
+    workspace.wheel("aa", "2")
+    for name, versions in (("pytorch", ["2.11.0", "1.0", "1"]), ("table", ["2.11.0", "2.0", "1"])):
+        planned = names(own(workspace, "update", "-P", name)["plans"][0])
+        assert [planned[each] for each in ("torch", "table", "aa")] == versions
+
+
+def test_rebuild_passes_the_cache_by_and_clean_keeps_a_build_in_use(workspace, library):
+    backend = library / "backend.py"
+    backend.write_text(BACKEND.replace('open("lib.py").read()', 'f"V = {os.urandom(8)!r}"'))
+    workspace.spec('dependencies.pip = ["./lib", "aa"]')
+    workspace.prefix = workspace.sandbox.folder / "envs/one"
+    own(workspace, "create", "-f", "spec.toml", "--cpu")
+    first = workspace.output("import lib; print(lib.V)")
+    assert not [path for path in workspace.ok("clean")["removed"] if "/builds/" in path]
+    assert "These are: lib" in said(workspace.run("update", "-p", workspace.prefix, "--rebuild", "aa"))
+    own(workspace, "update", "--rebuild", "LIB")
+    assert workspace.output("import lib; print(lib.V)") != first
