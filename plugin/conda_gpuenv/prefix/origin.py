@@ -33,8 +33,7 @@ class Origin:
 
     def spec_in(self, prefix: Path) -> Path | None:
         """The spec to use now: the file while it is there, else the copy. None if only a lock is known."""
-        # A folder that was read as a whole needs no file.
-        if self.file and os.path.exists(self.file.parent if self.options.project_root else self.file):
+        if self.file and os.path.exists(self.file):
             return self.file
         return None if self.lock and not self.file else prefix / SPEC_COPY
 
