@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.workspace import names, said
+from support.workspace import AMPERE, names, said
 
 
 @pytest.fixture
@@ -90,3 +90,11 @@ def test_what_was_only_inferred_never_refuses_a_plan(workspace, project):
     [plan] = workspace.ok("plan", "-f", project.write(files), "--adapt", "--cpu")["plans"]
     assert names(plan, "pip") == {"six": "1.0"}
     assert {each["name"]: each["chosen"] for each in plan["adapted"]} == {"tqdm": None, "gone": None}
+
+
+def test_an_inferred_nvcc_that_the_channels_lack_is_a_warning(workspace, project):
+    workspace.cuda_11().paddle()
+    folder = project.write({"main.py": "from paddle.utils.cpp_extension import load"})
+    answer = workspace.ok("plan", "-f", folder, "--adapt", *AMPERE)
+    assert list(answer["plans"][0]["frameworks"]) == ["paddle"]
+    assert "the code that main.py:1 compiles will not run" in said(answer)

@@ -148,6 +148,7 @@ class Survey:
     imports: tuple[ProjectImport, ...] = ()  # those of its entry points
     named: tuple[Inference, ...] = ()  # requirements that it mentions and does not ask everyone to install
     command: str = ""  # the first that its instructions run
+    findings: tuple[Finding, ...] = ()  # on the inferences that planning has taken back
 
 
 @dataclass(frozen=True)
@@ -194,6 +195,10 @@ class Spec:
     def day(self) -> date | None:
         """That which is given, else that of the folder's history."""
         return self.as_of or (self.survey.day if self.survey else None)
+
+    def noting(self, *findings: Finding) -> Spec:
+        survey = self.survey and replace(self.survey, findings=(*self.survey.findings, *findings))
+        return replace(self, survey=survey)
 
     def place(self, key: str) -> str:
         """How a message names a key such as cuda.version. Other kinds of file lack it, and go by name."""

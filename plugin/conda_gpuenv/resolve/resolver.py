@@ -19,6 +19,7 @@ from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.resolve.adapt.guesses import with_guesses, without_toolchain
 from conda_gpuenv.resolve.adapt.imports import nearer_day
 from conda_gpuenv.resolve.adapt.pins import adapted_spec
 from conda_gpuenv.resolve.adapt.reasons import adaptations
@@ -69,6 +70,9 @@ class Resolver:
         last, plan = _best_plan(problem, adapt=adapt)
         unreachable = problem.finder.vendors.unreachable.values()
         compat = list(compat_notes(self.spec, problem.machine))
+        if plan is None and adapt and (plainer := without_toolchain(self.spec, main_conflict(last))):
+            self.spec = plainer
+            return self.resolve(machine, preferences)
         if plan is None:
             raise Refusal(*self._causes(last), *compat, *unreachable, *self._skipped_vendors(problem.written))
         findings = (
@@ -81,7 +85,7 @@ class Resolver:
             *unmeasured_note(plan),
             *unreachable,
         )
-        return replace(plan, findings=findings)
+        return with_guesses(replace(plan, findings=findings), self.spec)
 
     def adapted_spec(self, plan: Plan) -> Spec:
         """The spec that gives an adapted plan without `--adapt`."""

@@ -9,6 +9,7 @@ from conda_gpuenv.doctor.checks.distribution_faults import merged_requirements
 from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.run.entry_points import check_entry_points
+from conda_gpuenv.doctor.run.imports import ImportFailure
 from conda_gpuenv.install import apply
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile import Lock
@@ -28,6 +29,7 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
             findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan, prefix))
             if isinstance(source, Spec) and source.survey and not errors(findings):
                 findings += check_entry_points(prefix, source.survey)
+                findings += _not_built(plan, prefix)
         # The plan has already said which frameworks come only as a dependency's CPU build.
         findings = [f for f in findings if (f.code, f.severity) != (Code.CPU_BUILD, Severity.INFO)]
         if errors(findings):
@@ -35,6 +37,25 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
         return findings
 
     return check
+
+
+def _not_built(plan: Plan, prefix: Path) -> list[Finding]:
+    """What the project declares is missed even if no import shows it. Its own folders' imports do show it."""
+    installed, guessed = Environment(prefix).wheels, {each.name for each in plan.inferred}
+    names = [p.name for p in plan.pip if p.optional and p.kind in ("sdist", "git") and p.name not in guessed]
+    hint = "The warning on its build says why."
+    return [
+        ImportFailure(
+            Code.PYTHON_DEPENDENCY,
+            f"{name} is not installed.",
+            hint,
+            Severity.WARNING,
+            package=name,
+            error=name,
+        )
+        for name in names
+        if name not in installed
+    ]
 
 
 def _direct_dependencies(source: Spec | Lock, plan: Plan, prefix: Path) -> list[str]:

@@ -135,7 +135,6 @@ class Planner:
             from conda_gpuenv.resolve.adapt.cures import confirmed, with_cure
 
             spec = confirmed(spec, self.network)
-            self.notes += spec.findings[len(self.spec.findings) :]
             spec = reduce(with_cure, self.cures, spec)
         return Resolver(spec, self.network, ask_vendors=ask_vendors)
 
@@ -304,8 +303,7 @@ class Planner:
         keep = within_pins(keep, self.pins)
         with self.progress.step(step):
             try:
-                plan = resolver.resolve(machine, replace(keep, pins=tuple(p.limit for p in self.pins)))
-                return replace(plan, inferred=resolver.spec.inferred)
+                return resolver.resolve(machine, replace(keep, pins=tuple(p.limit for p in self.pins)))
             except Refusal:
                 if self.pins:  # a plan without them shows which of them is the cause, if any
                     require_pins_met(resolver.resolve(machine, keep).conda, self.pins)

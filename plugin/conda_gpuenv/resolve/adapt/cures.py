@@ -45,7 +45,7 @@ def confirmed(spec: Spec, network: Network) -> Spec:
         note(f"{each.name} is not added for {each.source}: no file of it is seen to hold {each.module}.")
         for each in unseen
     )
-    return replace(without(spec, unseen), findings=(*spec.findings, *notes))
+    return without(spec, unseen).noting(*notes)
 
 
 def _holds(guess: Inference, spec: Spec, network: Network) -> bool:

@@ -23,6 +23,7 @@ from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind
 from conda_gpuenv.resolve.dependencies import requirements_of
 from conda_gpuenv.resolve.prebuilt.choices import take_prebuilt_packages
 from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.remedies import COSTLY, FREE
 from conda_gpuenv.wording import counted, listed
 
@@ -84,7 +85,8 @@ def loosen_python(attempt: Attempt, conflict: Conflict) -> Problem | None:
 def move_the_frameworks(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """With all that is tied to them. Python is pinned again, since later builds may exist for it."""
     problem, [python] = attempt.problem, _pins(attempt.problem, Role.PYTHON)
-    changes = _loosening(problem, _pins(problem, Role.EXTENSION, Role.CUDA))
+    tied = [pin for pin in _pins(problem, Role.EXTENSION, Role.CUDA) if not _builds_for_any(pin, problem)]
+    changes = _loosening(problem, tied)
     changes |= _loosening(
         problem, _pins(problem, Role.FRAMEWORK), conflict.findings[0].message.partition("\n")[0]
     )
@@ -151,6 +153,15 @@ ADAPTING = (
 
 def _pins(problem: Problem, *roles: Role) -> list[Pin]:
     return [pin for pin in pins_of(problem.written) if pin.role in roles]
+
+
+def _builds_for_any(pin: Pin, problem: Problem) -> bool:
+    """An extension that comes only as source is compiled for whichever framework there is."""
+    if pin.role is not Role.EXTENSION or pin.key == "conda" or "+" in pin.asked:
+        return False
+    releases = releases_of(problem.finder.network, pin.distribution)
+    admitted = [releases[version] for version in pin.versions.filter(releases)]
+    return bool(admitted) and not any(release.is_compiled for release in admitted)
 
 
 def _is_the_builds(attempt: Attempt, conflict: Conflict) -> bool:

@@ -1,0 +1,35 @@
+"""Under `--adapt` on a folder, neither a toolchain that was inferred nor a failed build refuses."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from conda_gpuenv.models.findings import Code, warning
+from conda_gpuenv.models.plan import Plan
+from conda_gpuenv.models.spec import Spec
+from conda_gpuenv.resolve.conflicts import Conflict
+
+
+def without_toolchain(spec: Spec, conflict: Conflict) -> Spec | None:
+    """The spec without the nvcc that was inferred, if the conflict is the lack of one."""
+    guesses = [each for each in spec.inferred if each.name == "nvcc"]
+    lacks = [finding for finding in conflict.findings if finding.code is Code.TOOLCHAIN_MISMATCH]
+    if not (spec.cuda and guesses and lacks):
+        return None
+    message = f"{lacks[0].message} So the code that {guesses[0].source} compiles will not run."
+    hint = "Put an nvcc for that CUDA on PATH, or add a channel that has one with -c."
+    return replace(
+        spec,
+        cuda=replace(spec.cuda, components=tuple(name for name in spec.cuda.components if name != "nvcc")),
+        inferred=tuple(each for each in spec.inferred if each not in guesses),
+    ).noting(warning(Code.TOOLCHAIN_MISMATCH, message, hint))
+
+
+def with_guesses(plan: Plan, spec: Spec) -> Plan:
+    """Every build is optional, so that an environment is left whose imports can tell what it lacks."""
+    if not spec.survey:
+        return replace(plan, inferred=spec.inferred)
+    pip = tuple(
+        replace(p, optional=True) if p.kind != "wheel" and spec.options.adapt else p for p in plan.pip
+    )
+    return replace(plan, pip=pip, inferred=spec.inferred, findings=(*plan.findings, *spec.survey.findings))
