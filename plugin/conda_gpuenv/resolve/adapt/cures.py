@@ -16,6 +16,7 @@ from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.doctor.run.imports import ImportFailure
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.findings import Refusal, note
+from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Inference, Spec
 from conda_gpuenv.models.versions import numbers, series
@@ -203,6 +204,13 @@ def _for_a_name(failure: ImportFailure, plan: Plan, spec: Spec, network: Network
         return
     (module, name), package = failure.lacking, pypi_name(canonicalize_name(failure.culprits[-1]))
     installed = _version_in(plan, package)
+    # Between two packages, the author's pin stands, and the other moves by its date.
+    is_pinned = any(
+        each.name == package and str(each.specifier) == f"=={installed}"
+        for each in parse_requirements(spec.pip)
+    )
+    if is_pinned and (len(failure.culprits) > 1 or not failure.place):
+        return
     if installed and (release := nearest_release_with(network, package, installed, module, name)):
         sign = "<=" if release.release < numbers(installed) else ">="
         reason = (

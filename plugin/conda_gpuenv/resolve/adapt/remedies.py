@@ -25,6 +25,7 @@ from conda_gpuenv.resolve.prebuilt.choices import take_prebuilt_packages
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.remedies import COSTLY, FREE
+from conda_gpuenv.resolve.report.causes import main_conflict
 from conda_gpuenv.wording import counted, listed
 
 log = logging.getLogger(__name__)
@@ -120,7 +121,8 @@ def leave_out_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | Non
     guessed = {each.requirement for each in attempt.problem.written.spec.inferred}
     pins = [pin for pin in _pins(attempt.problem, Role.OTHER, Role.EXTENSION) if pin.line in guessed]
     change = Change(drop=True, reason="It was only inferred, and no release of it fits.")
-    return _changing(attempt.problem, {p: change for p in pins if conflict.names(p.name, p.distribution)})
+    cause = conflict if conflict.is_from_a_solver or not pins else main_conflict(attempt)
+    return _changing(attempt.problem, {p: change for p in pins if cause.names(p.name, p.distribution)})
 
 
 def accept_the_warning(attempt: Attempt, conflict: Conflict) -> Problem | None:
