@@ -320,3 +320,12 @@ def test_a_data_set_is_not_walked(project):
     )
     assert [file for file in tree.files if file.endswith(".py")] == ["main.py", "src/a/b/c/deep.py"]
     assert len(tree.files) < 70
+
+
+def test_a_folder_that_a_script_puts_on_sys_path_hides_a_package_of_the_same_name(adapt):
+    script = "import sys\nsys.path.append(os.path.join(ROOT, 'core'))\nimport datasets"
+    spec = adapt(
+        {"README.md": readme("python train.py"), "train.py": script, "core/datasets.py": "import yaml"}
+    )
+    assert spec.pip == ("pyyaml",)
+    assert "core" in spec.survey.imports[-1].folders

@@ -82,7 +82,8 @@ def add_frameworks(outline: Outline, reach: Reach, instructions: Instructions) -
             frameworks()[name],
             [line for key, line in outline.listed.get(name, ()) if key != CONSTRAINTS],
         )
-        limit_framework(outline, instructions, name)
+        if number == 0 or outline.has(name):
+            limit_framework(outline, instructions, name)
         is_on_cpu = all(line.is_cpu_twin or line.name == "jax" for line in lines)
         has_rival = any(outline.has(other) for other in frameworks() if other != name)
         if number == 0 and (is_on_cpu or has_rival) and outline.get("frameworks", name, "version") is None:

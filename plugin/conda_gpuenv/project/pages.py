@@ -14,7 +14,7 @@ _INSTALLING = re.compile(
 )
 _OPTIONAL = re.compile(
     r"optional|if you(?! have ?n| do ?n)|\bin case\b|\bto (?:use|enable)\b|\bfor develop"
-    r"|contribut|troubleshoot|\bfaq\b|\berrors?\b"
+    r"|contribut|(?:build\w*|generat\w+) (?:the )?doc|troubleshoot|\bfaq\b|\berrors?\b"
     r"|可选|如果|若|如需|常见问题",
     re.I,
 )

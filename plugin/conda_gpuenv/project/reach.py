@@ -54,7 +54,7 @@ class Reach:
         self._roots = [root for root in dict.fromkeys(self._roots) if root in tree.folders]
         self._parsed: dict[str, tuple[Import, ...]] = {}
         self._resolved: dict[tuple[object, ...], list[str] | None] = {}
-        self._guessed_roots: dict[str, None] = {}
+        self._added_roots: dict[str, None] = {}  # to sys.path, by the code
         self.texts: dict[str, str] = {}
         self.files: dict[str, Need] = {}  # each that is reached
         self.uses: dict[str, list[Use]] = defaultdict(list)  # by top-level module
@@ -69,7 +69,18 @@ class Reach:
             ):
                 self.texts[file] = source.read(MAX_BYTES)
             self._parsed[file] = tuple(imports_in(self.texts[file]))
+            if "sys.path" in self.texts[file]:
+                self._added_roots |= dict.fromkeys(self._added_by(file))
         return self._parsed[file]
+
+    def _added_by(self, file: str) -> Iterator[str]:
+        """The folders that the file names where it adds to sys.path, from its own folder or one above."""
+        starts = [parent(file), parent(parent(file)), *self._homes]
+        for call in re.findall(r"^[ \t]*sys\.path\.(?:append|insert)(.*)", self.texts[file], re.M):
+            path = "/".join(re.findall(r"""["']/?([\w./-]+)["']""", call))
+            yield from [
+                folder for start in starts if path and (folder := join(start, path)) in self._tree.folders
+            ][:1]
 
     def entries(
         self, instructions: Instructions, modules: Iterable[str], names: Collection[str]
@@ -193,7 +204,7 @@ class Reach:
         if not holders:
             return None
         is_known = is_standard(top) or bool(holders_of(top))
-        for root in (*search_path, *self._roots):
+        for root in (*search_path, *self._roots, *self._added_roots):
             # An installed package wins over a mere folder, such as `wandb` with its logs.
             if root in holders and (holders[root] or not is_known or self._is_code(join(root, top))):
                 return root
@@ -201,13 +212,13 @@ class Reach:
             return None
         # Scripts add folders to sys.path in too many ways to follow. The nearest is the likeliest.
         root = max(holders, key=lambda root: len(root) if file.startswith(root) else -root.count("/") - 1)
-        self._guessed_roots.setdefault(root)
+        self._added_roots.setdefault(root)
         return root
 
     def added_roots(self, entry: Entry) -> list[str]:
         """The folders that the script must have added to sys.path, if it adds any."""
         adds = "sys.path" in self.texts.get(entry.file, "")
-        return [*self._roots, *self._guessed_roots] if adds else []
+        return [*self._roots, *self._added_roots] if adds else []
 
     def _is_code(self, folder: str) -> bool:
         """Whether some script of the project imports a module out of this folder."""

@@ -23,6 +23,7 @@ from conda_gpuenv.spec.problems import BadValue
 # They install or check the project, and its code needs none of them.
 _TOOLS = re.compile(
     r"pip|wheel|setuptools|uv|poetry|pdm|conda|mamba|openmim|virtualenv|python|anaconda|pre-commit|pytest.*|black"
+    r"|sphinx.*|mkdocs.*"
     r"|flake8|ruff|isort|twine|build|jupyter.*|notebook|ipykernel|mkl.*|cpuonly|git|gcc.*|gxx.*|nvidia-pyindex"
 )
 # After a name: an operator, a version, and words that make it a lower bound.

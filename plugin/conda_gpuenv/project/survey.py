@@ -240,7 +240,9 @@ def _checks_of_build(outline: Outline, reach: Reach, folder: str) -> Iterator[Pr
 
 def _first_command(instructions: Instructions) -> str:
     steps = [step for step in instructions.of("run") if not step.line.file.endswith(".sh")]
-    for step in sorted(steps, key=lambda step: (step.line.is_optional, "test" in step.value))[:1]:
+    for step in sorted(
+        steps, key=lambda step: (step.line.is_optional, step.line.is_installing and "test" in step.value)
+    )[:1]:
         command = re.sub(r"^(?:\S*[$>]\s+)|\s+#.*", "", " ".join(step.line.text.split()))
         return printable(
             redact(f"cd {step.folder} && {command}" if step.folder and "cd " not in command else command)
