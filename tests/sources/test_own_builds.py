@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.fakes import put
+from support.harness import contents
 from support.sandbox import codes
 from support.sources import add_setuptools, commit, setup_py
 from support.workspace import AMPERE, names, said
@@ -38,6 +39,19 @@ def test_a_build_in_place_follows_its_sources_and_comes_through_a_lock(space):
     put(space.project, {"align/core.c": MODULE % "new"})
     space.ok("update", "-p", space.prefix, "-y")
     assert space.output(code) == "new"
+    next(space.project.glob("align/*.so")).unlink()
+    space.ok("update", "-p", space.prefix, "-y")
+    assert space.output(code) == "new"
+
+
+def test_a_failed_change_takes_back_what_it_built_in_place(space):
+    put(space.project, {"align/setup.py": IN_PLACE, "align/core.c": MODULE % "", "bad/setup.py": "1 / 0"})
+    before = contents(space.project)
+    spec = space.spec(
+        'builds = { align = { path = "project/align", mode = "in-place" }, bad = "project/bad" }'
+    )
+    assert not space.run("create", "-f", spec, "-p", space.prefix, "-y", "--cpu")["success"]
+    assert contents(space.project) == before
 
 
 def test_a_machine_without_a_compiler_gets_condas(space, monkeypatch):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from conda_gpuenv.doctor.faults import Repoint
-from conda_gpuenv.install.rebuilds import built_against_older, identity_of
+from conda_gpuenv.install.rebuilds import built_against_older, identity_of, lost_from_their_folders
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan, spec_name
 from conda_gpuenv.models.versions import series
@@ -180,7 +180,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
     is_for_another = build_key(old) != build_key(record_of(plan))
     stale = {p.name for p in plan.pip if new_python or (is_for_another and p.kind != "wheel")}
     stale |= _source_packages(rebuild, plan)
-    stale.update(built_against_older(plan, environment))
+    stale.update(built_against_older(plan, environment), lost_from_their_folders(plan, environment))
     install = [p for p in plan.pip if p.name in stale or not _is_installed(p, wheels.get(p.name), old.pip)]
     gone = {*(set(old.pip) - {p.name for p in plan.pip}), *provided_by(fresh, {}), *(p.name for p in install)}
     uninstall = [wheel for name, wheel in wheels.items() if name in gone and wheel not in kept]

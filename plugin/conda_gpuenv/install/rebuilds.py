@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from conda_gpuenv.models.versions import major, series
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.scan.reader import read_binary
 from conda_gpuenv.sources.folders import fingerprint
+from conda_gpuenv.storage import file_sha256
+
+IN_THE_FOLDER = "gpuenv-built.json"  # in a .dist-info: the libraries that its build left in its folder
 
 
 def identity_of(package: PipPackage) -> str:
@@ -23,6 +27,16 @@ def identity_of(package: PipPackage) -> str:
         content = fingerprint(Path(package.url), editable=package.kind == "editable")
         return hashlib.sha256(f"{package.kind} {package.url} {content}".encode()).hexdigest()
     return package.sha256
+
+
+def lost_from_their_folders(plan: Plan, environment: Environment) -> Iterator[str]:
+    """The editables whose libraries are gone, or have been built again for another environment."""
+    for package in (p for p in plan.pip if p.kind == "editable" and p.name in environment.wheels):
+        listing = environment.wheels[package.name].metadata / IN_THE_FOLDER
+        for name, sha256 in json.loads(listing.read_bytes()).items() if listing.is_file() else ():
+            library = Path(package.url, name)
+            if not library.is_file() or file_sha256(library) != sha256:
+                yield package.name
 
 
 def built_against_older(plan: Plan, environment: Environment) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import shutil
 import zipfile
@@ -13,14 +14,20 @@ from pathlib import Path
 
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.install.built import in_place
-from conda_gpuenv.install.built.portable import names_prefix, rewrite_wheel, way_to_prefix, without_prefixes
+from conda_gpuenv.install.built.portable import (
+    add_to_metadata,
+    names_prefix,
+    rewrite_wheel,
+    way_to_prefix,
+    without_prefixes,
+)
 from conda_gpuenv.install.built.verdicts import judge_metadata, require_kernels
 from conda_gpuenv.install.fetch.files import Fetched
 from conda_gpuenv.install.fetch.for_builds import CHECKOUTS, TOOLS
 from conda_gpuenv.install.installers import Installer
 from conda_gpuenv.install.link.wheels import install_wheels
 from conda_gpuenv.install.progress import Progress
-from conda_gpuenv.install.rebuilds import identity_of
+from conda_gpuenv.install.rebuilds import IN_THE_FOLDER, identity_of
 from conda_gpuenv.install.undo.journal import Journal
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity
 from conda_gpuenv.models.plan import PipPackage
@@ -137,7 +144,10 @@ class Builder:
             if not (in_folder and is_editable):
                 require_kernels(build, [result, *(folder / path for path in made)], self.installer.network)
             if made:
-                in_place.bring_back(made, folder, Path(package.url), environment.prefix)
+                libraries = in_place.bring_back(
+                    made, folder, Path(package.url), environment.prefix, self.journal
+                )
+                add_to_metadata(result, IN_THE_FOLDER, json.dumps(libraries).encode())
             for old in (*own.glob("*.whl"), *(() if is_editable else shared.glob("*.whl"))):
                 old.unlink(missing_ok=True)
             (place := own if is_tied else shared).mkdir(parents=True, exist_ok=True)

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from conda_gpuenv.install.built.portable import without_prefixes
+from conda_gpuenv.install.undo.journal import Journal
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.processes import git
-from conda_gpuenv.storage import write_atomically
+from conda_gpuenv.storage import file_sha256, write_atomically
 
 
 def files_in(copy: Path) -> dict[Path, int]:
@@ -27,17 +28,18 @@ def files_in(copy: Path) -> dict[Path, int]:
     return {path.relative_to(copy): path.stat().st_mtime_ns for path in walk() if not path.is_symlink()}
 
 
-def bring_back(made: list[Path], copy: Path, folder: Path, prefix: Path) -> None:
-    """Replace no file that git tracks. Name no environment either: several may use the folder."""
+def bring_back(made: list[Path], copy: Path, folder: Path, prefix: Path, journal: Journal) -> dict[str, str]:
+    """Return the hashes of the libraries. They name no environment, since several may use the folder."""
     tracked = set()
     with suppress(Refusal):  # without git, nothing is tracked
-        tracked = {
-            Path(os.fsdecode(name)) for name in git("ls-files", "-z", seconds=60, cwd=folder).raw.split(b"\0")
-        }
-    for name in made:
-        if name not in tracked or not (folder / name).exists():
-            write_atomically(folder / name, without_prefixes((copy / name).read_bytes(), [prefix], None))
-            shutil.copymode(copy / name, folder / name)
+        listing = git("ls-files", "-z", seconds=60, cwd=folder).raw
+        tracked = {Path(os.fsdecode(name)) for name in listing.split(b"\0")}
+    new = [name for name in made if name not in tracked or not (folder / name).exists()]
+    journal.claim(folder / name for name in new)
+    for name in new:
+        write_atomically(folder / name, without_prefixes((copy / name).read_bytes(), [prefix], None))
+        shutil.copymode(copy / name, folder / name)
+    return {name.as_posix(): file_sha256(folder / name) for name in new if name.suffix == ".so"}
 
 
 def leading_to(folder: Path, copy: Path, member: str, content: bytes) -> bytes:

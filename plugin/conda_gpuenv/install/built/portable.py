@@ -95,6 +95,13 @@ def rewrite_wheel(wheel: Path, target: Path, change: Callable[[str, bytes], byte
         new.writestr(record, _as_csv([*rows, [record, "", ""]]))
 
 
+def add_to_metadata(wheel: Path, name: str, content: bytes) -> None:
+    with zipfile.ZipFile(wheel, "a") as archive:
+        folder = archive.namelist()[-1].rpartition("/")[0]  # `rewrite_wheel` puts RECORD last
+        archive.writestr(f"{folder}/{name}", content)
+    rewrite_wheel(wheel.replace(wheel.with_suffix(".old")), wheel, lambda _, same: same)
+
+
 def repoint(package: InstalledPackage, library: Path, others: Iterable[Path], prefix: Path) -> None:
     """Lead an installed library's search path from other environments to its own."""
     content = without_prefixes(library.read_bytes(), others, os.path.relpath(prefix, library.parent))

@@ -70,8 +70,9 @@ def judge_metadata(
     source = identity(package)
     guess = known_metadata(source, planned)
     remember_metadata(source, planned, replace(real, is_real=True, cuda=guess.cuda if guess else None))
-    # Without a guess, uv ran the script or the spec lists the requirements. Only a framework changes that.
-    if (guess and guess.is_real) or not (guess or (info.frameworks and not package.is_folder)):
+    # Without a guess, the spec lists the requirements, or uv ran the script: on another Python, and bare.
+    may_differ = info.frameworks or "sys" in info.imports or record.variables.keys() & info.variables
+    if (guess and guess.is_real) or not (guess or (may_differ and not package.is_folder)):
         return []
     installed = environment.distributions
     unmet = [
