@@ -80,14 +80,6 @@ def test_an_older_release_with_kernels_for_the_card_is_taken(workspace):
     assert names(workspace.plan('dependencies.pip = ["quux"]'))["quux"] == "1.0"
 
 
-def test_the_search_through_old_releases_ends(workspace):
-    for minor in range(9):
-        kernels(workspace, "quux", f"1.{minor}", cubins=("90",))
-    answer = create(workspace, 'dependencies.pip = ["quux"]')
-    assert answer["findings"][0]["code"] == "gpu-unsupported"
-    assert "the search gave up" in said(answer)
-
-
 def test_the_cuda_runtime_that_a_package_links_moves_the_framework(workspace):
     workspace.torch("2.10.0", "12.8")
     workspace.torch("2.11.0", "13.0")

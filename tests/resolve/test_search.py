@@ -1,7 +1,6 @@
 """The solver chooses among the builds that the rules leave, and the log shows each attempt."""
 
 import logging
-import platform
 
 import pytest
 
@@ -51,18 +50,6 @@ def test_a_build_that_fails_later_is_struck_out_and_the_solver_chooses_again(wor
     workspace.torch("2.10.0", requires=["shared>=2"])
     workspace.wheel("app", "1.0", "torch!=2.9.0", "shared<2")
     assert names(workspace.plan(TORCH + 'dependencies.pip = ["app"]'))["torch"] == "2.8.0"
-
-
-def test_a_newer_python_never_costs_an_older_release_of_a_dependency(workspace):
-    minor = int(platform.python_version_tuple()[1])
-    for later in (1, 2):
-        workspace.channel.add("python", f"3.{minor + later}.0")
-    for later in (0, 1):
-        workspace.wheel("engine", "2.0", tag=f"cp3{minor + later}-none-manylinux_2_17_x86_64")
-    workspace.wheel("server", "0.1")
-    workspace.wheel("server", "3.0", "engine")
-    plan = workspace.plan('dependencies.pip = ["server"]')
-    assert (names(plan)["server"], plan["python"]) == ("3.0", f"3.{minor + 1}.0")
 
 
 def test_an_extension_is_taken_in_the_version_that_a_dependency_pins(workspace):

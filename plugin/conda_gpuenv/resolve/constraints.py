@@ -59,7 +59,7 @@ class Constraints:
 
     # What has failed:
     struck_sets: Mapping[tuple[Files, ...], Conflict] = field(default_factory=dict)
-    exhausted: frozenset[Files] = frozenset()  # no set with one of these builds is left
+    exhausted: frozenset[Files] = frozenset()  # builds that the best set has had to pass over
 
     # For the present set of builds alone:
     struck_pythons: frozenset[str] = frozenset()

@@ -54,6 +54,7 @@ class Problem:
         old = self.constraints
         limits = tuple(limit for limit in old.limits if limit.origin in (Origin.BUILD, Origin.IMPORT))
         kept = Constraints(required, required, old.loosened, limits, old.may_warn, may_guess=old.may_guess)
+        kept = replace(kept, only_binary=old.unbuildable, unbuildable=old.unbuildable)
         return replace(self, constraints=replace(kept, **changes))
 
     def limits(self, manager: Manager) -> list[str]:

@@ -16,7 +16,7 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.resolve.wheel_tags import admits, best_wheel
 
-_VERSION = re.compile(r"-(\d[^-]*?)(?:-.*\.whl|\.tar\.\w+|\.tgz|\.zip)$")
+_VERSION = re.compile(r"-(?:([^-]+)-.*\.whl|(.+?)\.(?:tar\.\w+|tgz|zip))$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Release:
     def is_yanked(self) -> bool:
         return all(file.yanked for file in self.files)
 
-    @property
+    @cached_property
     def is_compiled(self) -> bool:
         """Whether it has a wheel that is tied to a platform."""
         return any(f.filename.endswith(".whl") and not f.filename.endswith("-any.whl") for f in self.files)
@@ -61,9 +61,10 @@ def releases_of(network: Network, name: str) -> dict[Version, Release]:
     key = f"releases of {name}"
     if key not in network.pages:
         files: dict[str, list[IndexFile]] = {}
+        # The name's own length tells where the version starts. Old sdists have hyphens in both.
         for file in configured_files(network, name):
-            if found := _VERSION.search(file.filename, len(name) - 1):
-                files.setdefault(found[1], []).append(file)
+            if found := _VERSION.match(file.filename, len(name)):
+                files.setdefault(found[1] or found[2], []).append(file)
         releases: dict[Version, Release] = {}
         for text, own in files.items():
             with suppress(InvalidVersion):

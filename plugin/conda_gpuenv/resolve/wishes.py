@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from conda_gpuenv.resolve.conflicts import Unsolvable
+from conda_gpuenv.resolve.conflicts import Kind, Unsolvable
 
 _Solution = TypeVar("_Solution")
 _Option = TypeVar("_Option")
@@ -56,4 +56,6 @@ def _outcome(solve: Callable[[_Option], _Solution], option: _Option) -> _Solutio
     try:
         return solve(option)
     except Unsolvable as failure:
+        if failure.conflict.kind is Kind.SOURCE:  # each further try would run that build again
+            raise
         return failure

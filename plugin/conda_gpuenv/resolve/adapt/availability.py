@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 from conda.models.version import VersionOrder
@@ -18,14 +17,14 @@ from conda_gpuenv.resolve.conda.dates import days_by_version
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.pypi_names import conda_name
 from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.threads import in_threads
 
 
 def unavailable(pins: Iterable[Pin], problem: Problem) -> Iterator[tuple[Pin, Change]]:
     """The frameworks and CUDA are left to the rules, which know the vendors' sources too."""
     ordinary = [pin for pin in pins if pin.role in (Role.OTHER, Role.EXTENSION)]
     from_pip = [pin for pin in ordinary if pin.key == "pip" and pin.role is Role.OTHER]
-    with ThreadPoolExecutor(8) as pool:
-        changes = dict(zip(from_pip, pool.map(lambda pin: _on_pypi(pin, problem), from_pip), strict=True))
+    changes = dict(zip(from_pip, in_threads(lambda pin: _on_pypi(pin, problem), from_pip), strict=True))
     for pin in ordinary:
         if pin.key == "conda":
             change = _for_conda(pin, problem)

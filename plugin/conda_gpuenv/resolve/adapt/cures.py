@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -27,6 +26,7 @@ from conda_gpuenv.resolve.pypi_names import provided_by, pypi_name
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.merging import CONDA, PIP
 from conda_gpuenv.spec.requirements import parse_pip, pip_name
+from conda_gpuenv.threads import in_threads
 
 _BUILT_FOR_NUMPY_1 = re.compile(
     r"compiled using NumPy 1|_ARRAY_API|dtype size changed|core\.multiarray failed to import"
@@ -39,8 +39,7 @@ _BUILT_FOR_LATER_NUMPY = re.compile(
 def confirmed(spec: Spec, network: Network) -> Spec:
     """Take out each package that was added for an import, and is not seen to hold that module."""
     guesses = [each for each in spec.inferred if each.module]
-    with ThreadPoolExecutor(8) as pool:
-        seen = list(pool.map(lambda guess: _holds(guess, spec, network), guesses))
+    seen = in_threads(lambda guess: _holds(guess, spec, network), guesses)
     unseen = [guess for guess, holds in zip(guesses, seen, strict=True) if not holds]
     notes = (
         note(f"{each.name} is not added for {each.source}: no file of it is seen to hold {each.module}.")

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from conda_gpuenv.catalog.classify import classify, package_info, split_version
-from conda_gpuenv.models.pip_requirements import parse_requirements
+from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import CudaSpec, FrameworkSpec, Spec
 from conda_gpuenv.models.versions import series
@@ -73,16 +73,19 @@ class Pin:
         own = next((package.version for package in plan.conda if package.name == self.name), None)
         return (own if self.key == "conda" else None) or versions.get(self.distribution)
 
+    def has_its_version_in(self, plan: Plan) -> bool:
+        """For a conda pin, whatever the build."""
+        wanted = VersionSpec(parse_conda(self.line).version or "*")
+        return any(package.name == self.name and wanted.match(package.version) for package in plan.conda)
+
     def is_met_by(self, plan: Plan) -> bool:
         version = self.version_in(plan)
         if self.key == "conda" and self.role is not Role.FRAMEWORK:
-            wanted = parse_conda(self.line)
-            found = next((package for package in plan.conda if package.name == self.name), None)
-            return bool(
-                found
-                and VersionSpec(wanted.version or "*").match(found.version)
-                and fnmatch(found.build, wanted.build or "*")
-            )
+            build = next((package.build for package in plan.conda if package.name == self.name), "")
+            return self.has_its_version_in(plan) and fnmatch(build, parse_conda(self.line).build or "*")
+        lines = parse_requirements([self.line] if self.key in _PIP_KEYS else [])
+        if lines and not applicable(lines, series(plan.python), plan.target):
+            return True
         if version is None:
             return self.key in ("constraints", "overrides")
         cuda = split_version(self.asked)[1]

@@ -41,6 +41,8 @@ def _reason(pin: Pin, change: Change, plan: Plan, attempt: Attempt) -> str:
     if pin.role is Role.EXTENSION and build:
         became_a_wheel = pin.key == "conda" and build.source != "conda"
         return f"It goes with {build}, as a wheel." if became_a_wheel else f"It goes with {build}."
+    if pin.key == "conda" and not change.move and pin.has_its_version_in(plan):
+        return "The channels have no such build that fits."
     if change.reason:
         return change.reason
     if pin.role is Role.PYTHON:

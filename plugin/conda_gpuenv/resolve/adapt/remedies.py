@@ -42,16 +42,11 @@ def ready_to_adapt(problem: Problem) -> Problem:
     return _changing(problem, _loosening(problem, broken, reason)) or problem
 
 
-def loosen_the_ordinary_pins(attempt: Attempt, conflict: Conflict) -> Problem | None:
+def loosen_the_pins(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """All at once, as soon as one of them is in a conflict: the others would only follow, one a round."""
-    is_named = any(conflict.names(pin.name, pin.distribution) for pin in _pins(attempt.problem, Role.OTHER))
-    return loosen_them_anyway(attempt, conflict) if is_named else None
-
-
-def loosen_the_extensions(attempt: Attempt, conflict: Conflict) -> Problem | None:
-    pins = _pins(attempt.problem, Role.EXTENSION)
-    named = [pin for pin in pins if conflict.names(pin.name, pin.distribution)]
-    return _changing(attempt.problem, _loosening(attempt.problem, named))
+    pins = _pins(attempt.problem, Role.OTHER, Role.EXTENSION)
+    is_named = any(conflict.names(pin.name, pin.distribution) for pin in pins if pin.asked)
+    return loosen_the_pins_anyway(attempt, conflict) if is_named else None
 
 
 def take_a_later_patch_of_python(attempt: Attempt, conflict: Conflict) -> Problem | None:
@@ -104,10 +99,10 @@ def take_conda_packages_from_pypi(attempt: Attempt, conflict: Conflict) -> Probl
     return _changing(problem, {pin: change for pin in named if (change := other_source(pin, problem))})
 
 
-def loosen_them_anyway(attempt: Attempt, conflict: Conflict) -> Problem | None:
-    """The ordinary pins, which may hold a package in place that no conflict names."""
+def loosen_the_pins_anyway(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """A pin that no conflict names may still hold another package in place."""
     problem, cause = attempt.problem, conflict.findings[0]
-    pins = _pins(problem, Role.OTHER)
+    pins = _pins(problem, Role.OTHER, Role.EXTENSION)
     named = [pin for pin in pins if conflict.names(pin.distribution) and cause.code is not Code.UNSATISFIABLE]
     return _changing(problem, _loosening(problem, pins) | _loosening(problem, named, cause.message))
 
@@ -136,8 +131,7 @@ def accept_the_warning(attempt: Attempt, conflict: Conflict) -> Problem | None:
 
 ADAPTING = (
     *FREE,
-    loosen_the_ordinary_pins,
-    loosen_the_extensions,
+    loosen_the_pins,
     *COSTLY,
     take_prebuilt_packages,
     leave_out_a_guess_that_fails_to_build,
@@ -147,7 +141,7 @@ ADAPTING = (
     take_conda_packages_from_pypi,
     loosen_python,
     move_the_frameworks,
-    loosen_them_anyway,
+    loosen_the_pins_anyway,
     accept_the_warning,
     leave_out_the_guesses,
 )
@@ -182,7 +176,7 @@ def _any_source(problem: Problem) -> Changes:
         for pin in _pins(problem, Role.FRAMEWORK, Role.EXTENSION)
         if pin.key in ("conda", "pip", "frameworks")
     ]
-    return {pin: Change(move=True) for pin in pins if pin not in problem.constraints.loosened}
+    return {pin: replace(problem.constraints.loosened.get(pin, Change()), move=True) for pin in pins}
 
 
 def _loosening(problem: Problem, pins: Iterable[Pin], reason: str = "") -> dict[Pin, Change]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from conda_gpuenv.catalog.classify import CUDA_SELECTORS
@@ -21,6 +20,7 @@ from conda_gpuenv.resolve.cuda.providers import CudaProvider
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.requirements import Requirements
 from conda_gpuenv.sources.order import with_own_builds
+from conda_gpuenv.threads import in_threads
 
 
 def assemble(
@@ -75,8 +75,7 @@ def _with_sizes(packages: Iterable[PipPackage], problem: Problem) -> tuple[PipPa
             return package
         return replace(package, size=file_size(problem.finder.network, IndexFile.of(package)))
 
-    with ThreadPoolExecutor(8) as pool:
-        return tuple(pool.map(measure, packages))
+    return tuple(in_threads(measure, packages))
 
 
 def forbidden_copies(candidates: Iterable[Candidate]) -> list[str]:

@@ -36,13 +36,26 @@ class Builds:
         self.best = next(self._untried(), None)
 
     def offers(self) -> Offers:
+        ranked = [self.filter.ranked(wanted) for wanted in self._wanted]
+        left = [
+            [c for c in each if c.build.identities not in self.exhausted and self.filter.may_work(c)]
+            for each in ranked
+        ]
+
+        def has_partners(candidate: Candidate, own: int) -> bool:
+            """Only their metadata tells the CUDA of builds that the catalog lacks."""
+            return candidate.build.evidence == "inferred" or all(
+                any(
+                    other.build.evidence == "inferred"
+                    or not errors(self.filter.combine((candidate, other)).findings)
+                    for other in others
+                )
+                for others in (*left[:own], *left[own + 1 :])
+            )
+
         return {
-            wanted.framework: {
-                candidate: candidate.build.identities not in self.exhausted
-                and self.filter.may_work(candidate)
-                for candidate in self.filter.ranked(wanted)
-            }
-            for wanted in self._wanted
+            wanted.framework: {c: c in left[own] and has_partners(c, own) for c in ranked[own]}
+            for own, wanted in enumerate(self._wanted)
         }
 
     def conflict(self) -> Conflict:
@@ -75,11 +88,12 @@ class Builds:
         if faults := errors(build_set.findings):
             self._misfits[chosen] = faults
         elif len(chosen) < len(self._wanted):
-            wanted = self._wanted[len(chosen)]
+            wanted, passed = self._wanted[len(chosen)], set[Files]()
             for candidate in self.filter.usable(wanted, self._selection.version_of(wanted.framework)):
-                yield from self._untried((*chosen, candidate))
-                if not chosen:  # only the first set is ever taken, so this candidate gave none
-                    self.exhausted.add(candidate.build.identities)
+                for found in self._untried((*chosen, candidate)):
+                    self.exhausted |= passed
+                    yield found
+                passed.add(candidate.build.identities)
         elif files_of(chosen) not in self._problem.constraints.struck_sets:
             yield build_set
 
@@ -90,7 +104,15 @@ class Builds:
                 return min(rejected, key=distance) if rejected else [self._nothing_offered(wanted)]
         most = max(map(len, self._misfits), default=0)
         nearest = [faults for key, faults in self._misfits.items() if len(key) == most]
-        return min(nearest, key=len, default=[Finding(Code.UNSATISFIABLE, "Every set of builds has failed.")])
+        return min(
+            nearest,
+            key=len,
+            default=[
+                Finding(
+                    Code.UNSATISFIABLE, "No build of that version has a solution with the other packages."
+                )
+            ],
+        )
 
     def _nothing_offered(self, wanted: FrameworkRequirement) -> Finding:
         problem, anything = self._problem, FrameworkRequirement(wanted.framework)

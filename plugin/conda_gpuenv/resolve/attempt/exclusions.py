@@ -14,7 +14,8 @@ from conda_gpuenv.models.constraints import Constraint, Manager, Origin
 from conda_gpuenv.models.findings import Finding
 from conda_gpuenv.models.machine import Capability, Machine
 from conda_gpuenv.models.pip_requirements import parse_requirements
-from conda_gpuenv.resolve.requirements import Requirements
+from conda_gpuenv.resolve.attempt.other_releases import releases_to_try
+from conda_gpuenv.resolve.problem import Problem
 
 # The errors of the nearest set of builds under these packages; none if some set suits them.
 Faults = Callable[[Sequence[Build]], list[Finding]]
@@ -36,13 +37,12 @@ class Exclusion:
         return Constraint(manager, f"{build.name} {self.allowed}", origin, f"{asker}, for {build}")
 
 
-def choose_exclusion(
-    packages: Sequence[Build], faults: Faults, requirements: Requirements
-) -> Exclusion | None:
+def choose_exclusion(packages: Sequence[Build], faults: Faults, problem: Problem) -> Exclusion | None:
     """Find the first package that the earlier ones leave no room for, and move it or one of those.
 
     Returns None if the packages are not at fault.
     """
+    requirements = problem.requirements
     count = next((count for count in range(len(packages) + 1) if faults(packages[:count])), 0)
     if count == 0:
         return None
@@ -63,9 +63,13 @@ def choose_exclusion(
         return Exclusion(misfit, findings, SpecifierSet("<0"))
     if misfit.from_name or _is_hopeless(misfit, faults):
         return Exclusion(misfit, findings, None)
-    # A row holds for all the releases that it covers. Only a scan can tell whether the next is any better.
-    first = _first_release(misfit)
-    return Exclusion(misfit, findings, SpecifierSet(f"<{first}" if first else f"!={misfit.version}"))
+    if first := _first_release(misfit):  # a row holds for all the releases that it covers
+        return Exclusion(misfit, findings, SpecifierSet(f"<{first}"))
+    if misfit.evidence != "measured":  # only a scan can tell whether the next is any better
+        return Exclusion(misfit, findings, SpecifierSet(f"!={misfit.version}"))
+    return Exclusion(
+        misfit, findings, releases_to_try(misfit, lambda other: faults([*involved[:-1], other]), problem)
+    )
 
 
 def no_release_serves(build: Build, machine: Machine) -> bool:

@@ -18,6 +18,7 @@ from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
 from conda_gpuenv.resolve.attempt.exclusions import last_measured_before
+from conda_gpuenv.resolve.attempt.other_releases import for_the_framework_of_its_day
 from conda_gpuenv.resolve.cuda.build_set import BuildSet
 from conda_gpuenv.resolve.gpu_packages import (
     PlannedPackage,
@@ -63,8 +64,9 @@ def predecessors(packages: Sequence[PlannedPackage], problem: Problem) -> tuple[
     Extensions that link their framework are left out, since they change CUDA whenever it does.
     A wheel of which only the name is known is taken to need the CUDA that it names.
     """
-    named = (build for build in deciding_builds(packages, problem) if build.from_name and build.doubt)
-    found = [replace(build, doubt="") for build in named]
+    deciding = deciding_builds(packages, problem)
+    found = [replace(build, doubt="") for build in deciding if build.from_name and build.doubt]
+    found += filter(None, (for_the_framework_of_its_day(build, problem) for build in deciding))
     for package in packages:
         known = package_named(package.name)
         if not known or known.advisory or source_of(package) != "pypi" or is_scanned(identities_of(package)):

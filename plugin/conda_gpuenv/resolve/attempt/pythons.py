@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 from conda.models.version import VersionOrder
@@ -17,6 +16,7 @@ from conda_gpuenv.resolve.conda.dates import runs_on_python
 from conda_gpuenv.resolve.conflicts import PYTHON
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.threads import in_threads
 
 
 def ranked_pythons(problem: Problem, pythons: Iterable[str], suiting: Collection[str] = ()) -> list[str]:
@@ -51,8 +51,7 @@ def pins_without_wheels(problem: Problem, python: str) -> list[Requirement]:
         for pin in applicable(parse_requirements(problem.written.pip), python, machine)
         if any(clause.operator not in (">", ">=", "!=") for clause in pin.specifier)
     ]
-    with ThreadPoolExecutor(8) as pool:
-        offered = list(pool.map(lambda pin: releases_of(network, pin.name), pins))
+    offered = in_threads(lambda pin: releases_of(network, pin.name), pins)
 
     def newest_first(pin: Requirement, versions: Iterable[Version]) -> list[Version]:
         return sorted(pin.specifier.filter(versions), reverse=True)

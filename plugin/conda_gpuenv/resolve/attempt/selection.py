@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,6 +27,7 @@ from conda_gpuenv.resolve.releases import Release, releases_of
 from conda_gpuenv.resolve.uv.dates import is_exact
 from conda_gpuenv.resolve.uv.problems import OFFER_LABEL
 from conda_gpuenv.resolve.wishes import first_solvable
+from conda_gpuenv.threads import in_threads
 
 log = logging.getLogger(__name__)
 
@@ -143,8 +143,7 @@ def _held_back_by_python(problem: Problem, offers: Offers, selection: Selection)
             return failure.conflict.names(PYTHON)
         return False  # it gave way to another listed package
 
-    with ThreadPoolExecutor(8) as pool:
-        later = dict(zip(allowed, pool.map(later_releases, allowed), strict=True))
+    later = dict(zip(allowed, in_threads(later_releases, allowed), strict=True))
     return {name: releases for name, releases in later.items() if releases and is_for_python(name)}
 
 

@@ -134,9 +134,7 @@ class Attempt:
             return [] if builds.best else list(builds.conflict().findings)
 
         known = [build for build in constraints.packages if build not in constraints.guesses]
-        self.exclusion = exclusion = (
-            choose_exclusion(known, faults_under, problem.requirements) if known else None
-        )
+        self.exclusion = exclusion = choose_exclusion(known, faults_under, problem) if known else None
         if exclusion is None:
             return
         build = exclusion.build

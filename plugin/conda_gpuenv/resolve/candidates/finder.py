@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -37,6 +36,7 @@ from conda_gpuenv.resolve.hashes import hashes_by_name
 from conda_gpuenv.resolve.requirements import FrameworkRequirement
 from conda_gpuenv.resolve.wheel_tags import best_wheel, is_for_platform
 from conda_gpuenv.spec.requirements import parse_conda
+from conda_gpuenv.threads import in_threads
 
 _OLDEST_PYTHON = (3, 6)  # that the in-process loader runs on
 
@@ -74,10 +74,9 @@ class CandidateFinder:
             for requirement in requirements
             if "pypi" in requirement.sources and not requirement.wheel
         ]
-        with ThreadPoolExecutor(1) as pool:
-            listings = pool.map(lambda framework: self._candidates(framework, "pypi"), listed)
-            self.conda.packages("python")
-            list(listings)
+        readers: list[Callable[[], object]] = [partial(self._candidates, each, "pypi") for each in listed]
+        readers.append(partial(self.conda.packages, "python"))
+        in_threads(lambda read: read(), readers)
 
     def find(self, requirement: FrameworkRequirement, *, cpu: bool) -> list[Candidate]:
         """Every build that the requirement admits, in no order. With `cpu`, the CPU twins too."""
@@ -178,9 +177,8 @@ class CandidateFinder:
             yield from conda_candidates(framework, packages, "conda", self.platform)
         elif kind == "vendor":
             vendors = self.vendors.for_framework(framework)
-            with ThreadPoolExecutor() as pool:
-                for found in pool.map(lambda vendor: self._from_vendor(framework, vendor, cuda), vendors):
-                    yield from found
+            for found in in_threads(lambda vendor: self._from_vendor(framework, vendor, cuda), vendors):
+                yield from found
         else:
             families = [f for f in framework.wheels if kind == (f.name if f.on_request else "pypi")]
             if kind == "cpu" and framework.cpu_wheel:

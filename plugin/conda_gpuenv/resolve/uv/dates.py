@@ -7,7 +7,6 @@ dependency graph is walked here, and uv gets the result as wishes.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, timedelta
@@ -34,6 +33,7 @@ from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.declared import read_source
 from conda_gpuenv.spec.ranges import overlap
+from conda_gpuenv.threads import in_threads
 
 _MAX_DEPTH = 30
 _MAX_TRIES = 30  # releases of one package, each way, whose metadata is read to find one that fits
@@ -91,6 +91,7 @@ class _Graph:
     ) -> None:
         self._machine, self._network, self._as_of = machine, network, as_of
         self._python, self._listed = series(request.python), {*listed, _NUMPY}
+        self._only_binary = request.only_binary
         self._stubs = {stub.name: stub for stub in request.stubs}
         self._roots = self._applicable(parse_requirements(request.requirements))
         self._limits: dict[str, SpecifierSet] = {}  # that every chosen release must leave room for
@@ -98,6 +99,9 @@ class _Graph:
         self._limit(parse_requirements(f"{stub.name}=={stub.version}" for stub in request.stubs))
         self._fixed = {name for name, limit in self._limits.items() if is_exact(limit)}
         self._limit(self._applicable(parse_requirements(r for s in request.stubs for r in s.requirements)))
+        # What stays if it can: loosened pins, and what conda or the environment has.
+        self._kept = {name: Version(version) for name, version in request.preferences if version}
+        self._kept |= as_of.versions
         self._decided = {*self._stubs, *(stub.name for stub in request.offers)}
         self._decided |= {root.name for root in self._roots if root.url}
         self._decided |= {each.name for each in parse_requirements(request.overrides)}
@@ -117,18 +121,17 @@ class _Graph:
         chosen: dict[str, Release] = {}
         roots = [*self._roots, *map(Requirement, seen)]
 
-        def choose(name: str, need: _Need) -> Release | None:
+        def choose(name: str) -> Release | None:
             if name in overruled:
                 return releases_of(self._network, name).get(overruled[name])
-            return self._choose(name, need)
+            return self._choose(name, needs[name])
 
-        with ThreadPoolExecutor(8) as pool:
-            for _ in range(_MAX_DEPTH):
-                needs = self._needs(roots, chosen)
-                found = zip(needs, pool.map(choose, needs, needs.values()), strict=True)
-                before, chosen = chosen, {name: release for name, release in found if release}
-                if chosen == before and not self._settle_clashes(needs, chosen):
-                    break
+        for _ in range(_MAX_DEPTH):
+            needs = self._needs(roots, chosen)
+            found = zip(needs, in_threads(choose, needs), strict=True)
+            before, chosen = chosen, {name: release for name, release in found if release}
+            if chosen == before and not self._settle_clashes(needs, chosen):
+                break
         return self._with_shared_files({name: release.version for name, release in chosen.items()}, needs)
 
     def _needs(self, roots: list[Requirement], chosen: Mapping[str, Release]) -> dict[str, _Need]:
@@ -162,7 +165,8 @@ class _Graph:
                 if each.name in unmet and each.specifier and self._is_obtainable(each.name, each.specifier):
                     self._limit([each])
                     self._is_obtainable.cache_clear()
-        self._choose.cache_clear()
+        if self._limits != before:
+            self._choose.cache_clear()
         return self._limits != before
 
     def _nearest_that_fits(self, name: str, need: _Need) -> Release | None:
@@ -176,8 +180,9 @@ class _Graph:
         wanted = self._as_of.version_for(name, {v: releases[v].day for v in allowed}, *later)
         ordered = nearest_first(allowed, wanted)
         # Of a compiled package, the releases that exist only as source need a compiler.
-        is_compiled = wanted in releases and releases[wanted].is_compiled
-        installs = Release.wheel if is_compiled else Release.installs_on
+        compiled = [version for version in releases if releases[version].is_compiled]
+        is_compiled = bool(compiled) and min(compiled) <= wanted <= max(compiled)
+        installs = Release.wheel if is_compiled or name in self._only_binary else Release.installs_on
         forward, back = [v for v in ordered if v >= wanted], [v for v in ordered if v < wanted]
         # A loosened pin is too old as a rule, and a day should not be passed without need. An older series
         # that is still kept up has releases after the day too.
@@ -204,11 +209,13 @@ class _Graph:
         return later
 
     def _fits(self, release: Release, need: _Need, keeps_pins: bool) -> bool:
-        """Whether each of its requirements can be had, and with `keeps_pins` at a loosened pin's version."""
+        """Whether each of its requirements can be had, and with `keeps_pins` at the version to keep."""
         for each in self._requirements_of(release, need.extras):
-            if each.specifier and not self._is_obtainable(each.name, each.specifier):
+            if (each.specifier or each.name in self._limits) and not self._is_obtainable(
+                each.name, each.specifier
+            ):
                 return False
-            pinned = self._as_of.versions.get(each.name) if keeps_pins else None
+            pinned = self._kept.get(each.name) if keeps_pins else None
             if (
                 pinned
                 and pinned not in each.specifier

@@ -57,6 +57,15 @@ def conflict_in(output: str, status: int, planned: Iterable[str], foreign: str |
     return Conflict(Kind.WHEELS, (finding,), frozenset(names))
 
 
+def lacks_the_network(output: str) -> bool:
+    """Whether an offline run failed for something that uv has not cached."""
+    return bool(
+        re.search(
+            "in the cache|downloaded from a registry|network (?:was|is) disabled", " ".join(output.split())
+        )
+    )
+
+
 def _failed_build(headline: str, details: str, output: str) -> Conflict:
     message = f"{headline}, which was needed to learn its requirements:\n{excerpt(details, whole=output)}"
     finding = Finding(Code.UNSATISFIABLE, message, "Take a version that has a wheel, or conda's package.")

@@ -8,7 +8,6 @@ import re
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from packaging.version import Version
 
 from conda_gpuenv.credentials import conceal_link, expand
 from conda_gpuenv.indexes.index import IndexFile, configured_files
-from conda_gpuenv.indexes.network import Network, local_path, requirement_with_credentials
+from conda_gpuenv.indexes.network import Network, local_path, not_cached, requirement_with_credentials
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.indexes.uv import check_indexes, run_uv
 from conda_gpuenv.machine.host import host_platform, planned_macos
@@ -30,9 +29,9 @@ from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.processes import Finished
-from conda_gpuenv.resolve.conflicts import Conflict, Unsolvable
+from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
-from conda_gpuenv.resolve.uv.problems import NO_SOLUTION, conflict_in
+from conda_gpuenv.resolve.uv.problems import NO_SOLUTION, conflict_in, lacks_the_network
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.for_uv import GivenMetadata
@@ -75,6 +74,7 @@ class UvSolver:
     def __init__(self, network: Network, folder: Path) -> None:
         """Relative paths in requirements start at `folder`."""
         self._network, self._folder = network, folder
+        self._read: set[str] = set()  # the projects whose pages uv has fetched in this run
         self._results: dict[object, UvSolution | Conflict] = {}
         self._sources = GivenMetadata(network, folder)
 
@@ -83,28 +83,38 @@ class UvSolver:
         if not request.requirements:
             return UvSolution()
         if expected and not self._network.settings.offline:
-            # Their pages are likely in uv's cache, and a mirror may not let uv reuse them online.
-            with suppress(Refusal):
-                solution = self._solve_once(request, machine, offline=True)
-                if all(expected.get(package.name) == package.version for package in solution.packages):
-                    return solution
+            solution = self._from_the_cache(request, machine)
+            if solution and all(expected.get(each.name) == each.version for each in solution.packages):
+                return solution
         solution = self._solve_once(request, machine)
-        if len(self._network.settings.indexes) < 2:
-            return solution
-        # With several indexes, uv gives a preference up if the first that lists it has no wheel that fits.
-        preferred = {name: version for name, version in request.preferences if version}
+        has_several_indexes = len(self._network.settings.indexes) > 1
+        return self._keeping_preferences(request, machine, solution) if has_several_indexes else solution
+
+    def _from_the_cache(self, request: UvRequest, machine: Machine) -> UvSolution | None:
+        """A mirror may not let uv reuse its pages online. A conflict stands if uv has just read theirs."""
+        try:
+            return self._solve_once(request, machine, offline=True)
+        except Unsolvable as failure:
+            known = {PYTHON, *self._read, *(stub.name for stub in (*request.stubs, *request.offers))}
+            if failure.conflict.kind is Kind.WHEELS and failure.conflict.packages <= known:
+                raise
+        except Refusal:
+            pass
+        return None
+
+    def _keeping_preferences(self, request: UvRequest, machine: Machine, solution: UvSolution) -> UvSolution:
+        """uv gives a preferred version up if the first index that lists it has no wheel that fits."""
         solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
-        wishes = [Wish(name, f"{name}=={preferred[name]}") for name in solved if name in preferred]
-        if all(preferred[wish.name] == solved[wish.name] for wish in wishes):
+        offered = {stub.name for stub in request.offers}
+        preferred = {n: v for n, v in request.preferences if v and n in solved and n not in offered}
+        if preferred.items() <= solved.items():
             return solution
-        asked = [each.name for each in parse_requirements(request.requirements)]
-        floors = [f"{name}>={solved[name]}" for name in asked if name in solved.keys() - preferred.keys()]
-        unpreferred = replace(
-            request, preferences=tuple(p for p in request.preferences if p[0] not in solved)
-        )
-        return solve_wishing(
-            lambda pins: self._solve_once(unpreferred.within(*floors, *pins), machine), wishes
-        )[0]
+        asked = {each.name for each in parse_requirements(request.requirements)}
+        floors = [f"{name}>={solved[name]}" for name in solved if name in asked - preferred.keys()]
+        others = tuple(each for each in request.preferences if each[0] not in preferred)
+        loose = replace(request, preferences=others).within(*floors)
+        wishes = [Wish(name, f"{name}=={version}") for name, version in preferred.items()]
+        return solve_wishing(lambda pins: self._solve_once(loose.within(*pins), machine), wishes)[0]
 
     def _solve_once(self, request: UvRequest, machine: Machine, *, offline: bool = False) -> UvSolution:
         if machine.platform != host_platform():
@@ -112,7 +122,10 @@ class UvSolver:
         key = (request, _uv_platform(machine), offline)
         if key not in self._results:
             self._results[key] = self._compile(request, machine, offline=offline)
-        if isinstance(result := self._results[key], Conflict):
+        result = self._results[key]
+        if not offline:
+            self._read.update(result.packages if isinstance(result, Conflict) else result.versions)
+        if isinstance(result, Conflict):
             raise Unsolvable(result)
         return result
 
@@ -150,6 +163,8 @@ class UvSolver:
 
             done = self._sources.compile(request.requirements, planned, folder, run)
             if done.returncode:
+                if offline and lacks_the_network(done.stderr):
+                    raise not_cached("The package index")
                 check_indexes(self._network, done.stderr)
                 foreign = machine.platform if machine.platform != host_platform() else None
                 failure = conflict_in(done.stderr, done.returncode, (s.name for s in request.stubs), foreign)

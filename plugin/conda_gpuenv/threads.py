@@ -1,0 +1,19 @@
+"""Waiting for several servers at once, in threads that a signal need not wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from multiprocessing.pool import ThreadPool  # an executor would join its threads, even on Ctrl-C
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_MAX_THREADS = 16
+
+
+def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    items = list(items)
+    if len(items) < 2:
+        return list(map(function, items))
+    with ThreadPool(min(len(items), _MAX_THREADS)) as pool:
+        return list(pool.imap(function, items))
