@@ -146,3 +146,11 @@ def test_an_override_holds_in_an_environment_named_after_the_folder(workspace, c
     assert planned(answer) == {"model": "1.0", "six": "1.0"}
     assert answer["prefix"] == str(workspace.sandbox.folder / "envs" / "ocr")
     assert workspace.ok("update", "-n", "ocr", "-y")["changes"] == []
+
+
+def test_plain_jax_beside_another_framework_means_the_gpu_build_where_flax_is_listed(workspace):
+    workspace.torch("2.8.0")
+    workspace.wheel("jax", "0.4.26")
+    workspace.wheel("flax", "0.8", "jax")
+    assert planned(plan(workspace, "torch\njax"))["jax"] == "0.4.26"
+    assert "No GPU build of jax" in said(plan(workspace, "torch\njax\nflax"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from fnmatch import fnmatch
 
 from conda.exceptions import CondaError
 from conda.models.match_spec import MatchSpec
@@ -22,7 +23,7 @@ from conda_gpuenv.catalog.frameworks import Framework, frameworks
 from conda_gpuenv.catalog.libraries import TOOLKIT
 from conda_gpuenv.models.findings import Code, Refusal, warning
 from conda_gpuenv.models.machine import Machine
-from conda_gpuenv.models.pip_requirements import applicable
+from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.spec import CudaSpec, Spec
 from conda_gpuenv.resolve.hashes import hashes_by_name
 from conda_gpuenv.resolve.requirements import (
@@ -70,8 +71,7 @@ def requirements_of(spec: Spec, machine: Machine, *, cpu: bool) -> Requirements:
         else:
             requirements, rest = _add_conda(requirements, line)
         conda.append(rest)
-    if not requirements.frameworks:
-        requirements, pip = _with_main_framework(requirements, pip, machine)
+    requirements, pip = _with_main_framework(requirements, pip, machine)
     wants_cuda = spec.cuda and spec.cuda != CudaSpec(compat=True)
     if wants_cuda and not requirements.frameworks and not requirements.components:
         requirements = requirements.with_components(*TOOLKIT)
@@ -108,7 +108,17 @@ def _applies(marker: Marker | None, python: object, machine: Machine) -> bool:
 def _with_main_framework(
     requirements: Requirements, lines: list[str], machine: Machine
 ) -> tuple[Requirements, list[str]]:
-    """Plain `jax` is a part of the GPU build too. Where nothing else is for the GPU, it means that build."""
+    """Plain `jax` is a part of the GPU build too, and may be meant as that or as the CPU's.
+
+    It means the GPU build where nothing else is for the GPU, or where a package made for it is listed.
+    """
+    listed = [each.name for each in parse_requirements(lines)]
+
+    def is_meant(framework: Framework) -> bool:
+        is_used = any(fnmatch(name, pattern) for name in listed for pattern in framework.needed_by)
+        is_open = requirements.spec.kind != "spec" and framework.name not in requirements.frameworks
+        return not requirements.frameworks or (is_used and is_open)
+
     parts: dict[str, Framework] = {}
     for line in lines:
         parsed = parse_pip(line) if line else None
@@ -116,7 +126,7 @@ def _with_main_framework(
         if parsed and framework and canonicalize_name(parsed.name) in framework.wheels[0].alongside:
             if "cpu" in parsed.extras:
                 return requirements, lines
-            if applicable([parsed], "3.99", machine):
+            if applicable([parsed], "3.99", machine) and is_meant(framework):
                 parts[line] = framework
     rest = [line for line in lines if line not in parts]
     for line, framework in parts.items():

@@ -73,6 +73,11 @@ def loosen_cuda(attempt: Attempt, conflict: Conflict) -> Problem | None:
 
 
 def loosen_python(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    """Where the frameworks' builds have failed in the solvers too, they move first."""
+    return None if attempt.problem.constraints.struck_sets else loosen_python_anyway(attempt, conflict)
+
+
+def loosen_python_anyway(attempt: Attempt, conflict: Conflict) -> Problem | None:
     [pin] = _pins(attempt.problem, Role.PYTHON)
     applies = conflict.names(PYTHON) or conflict.involves(Origin.CONDA) or not conflict.is_from_a_solver
     return _changing(attempt.problem, {pin: Change(ANY_VERSION)}) if applies and pin.asked else None
@@ -141,6 +146,7 @@ ADAPTING = (
     take_conda_packages_from_pypi,
     loosen_python,
     move_the_frameworks,
+    loosen_python_anyway,
     loosen_the_pins_anyway,
     accept_the_warning,
     leave_out_the_guesses,
