@@ -62,3 +62,21 @@ def test_extensions_build_import_and_hold_the_targets_kernels(sandbox, prefix):
     assert len(built) == 3
     for library in built:
         assert sandbox.gpuenv("inspect", library)["gpus"] == ["8.0", "8.6", "8.9"]  # what sm_80 runs on
+
+
+OPERATOR = """
+#include "paddle/extension.h"
+std::vector<paddle::Tensor> Same(const paddle::Tensor& x) { return {x}; }
+PD_BUILD_OP(same).Inputs({"X"}).Outputs({"Y"}).SetKernelFn(PD_KERNEL(Same));
+"""
+
+
+def test_a_paddle_operator_gets_its_python_functions(sandbox, prefix):
+    sandbox.write("ops/same.cc", OPERATOR)
+    script = "from paddle.utils.cpp_extension import CppExtension, setup\n"
+    sandbox.write("ops/setup.py", script + "setup(name='ops', ext_modules=CppExtension(sources=['same.cc']))")
+    text = 'python = "3.11"\nframeworks.paddle = "2.6"\nbuilds.ops = { path = "ops", mode = "editable" }'
+    answer = sandbox.gpuenv("create", "-f", sandbox.write("spec.toml", text), "-p", prefix, "-y", "--cpu")
+    assert answer["ready"], answer["findings"]
+    code = "import paddle, ops; print(ops.same(paddle.ones([1])).item())"
+    assert sandbox.run(prefix / "bin/python", "-Ic", code, check=True).stdout.strip() == "1.0"

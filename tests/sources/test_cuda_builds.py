@@ -9,7 +9,7 @@ from support.sources import add_setuptools, commit, setup_py
 from support.workspace import AMPERE, names, said
 
 SPEC = 'frameworks.torch = "*"\ndependencies.pip = ["./project"]\n'
-IMPORTS = "import os, torch\nfrom torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CUDAExtension\n"
+IMPORTS = "import os, torch\nfrom torch.utils.cpp_extension import *\n"
 # It "compiles" by copying the library that a test has put beside the sources.
 BUILDER = """
 import os, shutil
@@ -86,6 +86,13 @@ helper = "cuda%s-sm%d%d" % (release.replace(".", ""), *torch.cuda.get_device_cap
 def test_a_script_that_fails_beside_the_stand_in_refuses_no_plan(space):
     extension(space, code="assert torch.ones(1).sum() == 1")
     assert "lab cannot state its requirements" in said(space.ok("plan", "-f", space.spec(SPEC), *AMPERE))
+
+
+def test_what_only_the_real_build_can_tell_is_installed_without_a_warning(space):
+    space.wheel("late", "1")
+    extension(space, code="assert 'site-packages' in torch.__file__", install_requires="['late']")
+    answer = create(space)
+    assert (codes(answer, "warning"), "late" in names(answer["plans"][0])) == ([], True)
 
 
 def test_a_build_sees_the_targets_card(space):

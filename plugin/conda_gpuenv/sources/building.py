@@ -114,7 +114,11 @@ class SourceBuild:
         some then quietly leave their kernels out. Anything else tries isolation first.
         """
         environment, package = self.environment, self.package
-        kind = "editable" if package.kind == "editable" and not package.in_place else "wheel"
+        # Paddle's setup() makes one compiled module, with a generated Python side: nothing can be edited.
+        is_operator = (
+            "paddle" in self.info.frameworks and self.info.compiles and "setuptools" not in self.info.imports
+        )
+        kind = "editable" if package.kind == "editable" and not (package.in_place or is_operator) else "wheel"
 
         def build(installed: Mapping[str, str] | None) -> Path:
             python = environment.python or Path("python")

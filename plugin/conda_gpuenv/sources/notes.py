@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from conda_gpuenv.models.findings import Code, Finding, note, warning
+from conda_gpuenv.models.findings import Code, Finding, Severity, note
 from conda_gpuenv.models.plan import Plan
+from conda_gpuenv.sources import UnknownRequirements
 from conda_gpuenv.sources.declared import read_folder, runs_code_for_metadata
 from conda_gpuenv.sources.metadata import Planned, known_metadata
 from conda_gpuenv.sources.unpacking import identity
@@ -22,9 +23,8 @@ def build_notes(plan: Plan) -> Iterator[Finding]:
             message = (
                 f"{package.name} cannot state its requirements until it is built, so the plan may lack some."
             )
-            yield warning(
-                Code.PYTHON_DEPENDENCY, message, "`create` and `update` find them. Lock after that."
-            )
+            hint = "`create` and `update` find them. Lock after that."
+            yield UnknownRequirements(Code.PYTHON_DEPENDENCY, message, hint, Severity.WARNING)
     if plan.nvcc and sources:
         message = (
             f"Built from source: {', '.join(package.name for package in sources)}. "

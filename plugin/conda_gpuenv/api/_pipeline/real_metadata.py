@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from conda_gpuenv.api._pipeline.planner import Planner
-from conda_gpuenv.install.built import OtherRequirements
 from conda_gpuenv.models.findings import Refusal, Severity, note
+from conda_gpuenv.sources import OtherRequirements, UnknownRequirements
 
 if TYPE_CHECKING:
     from conda_gpuenv.api._pipeline.installation import InstallResult
@@ -18,6 +18,9 @@ def with_real_metadata(
     made: InstallResult, planner: Planner, update: Callable[[], InstallResult]
 ) -> InstallResult:
     """A lock cannot be planned again, so there the finding stays."""
+    if not planner.request.settings.dry_run:
+        known = (each for each in made.findings if not isinstance(each, UnknownRequirements))
+        made = replace(made, findings=tuple(known))
     surprises = [finding for finding in made.findings if isinstance(finding, OtherRequirements)]
     if not surprises or planner.request.lock:
         return made

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from conda_gpuenv.catalog.screening import LIBRARY_NAME
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.install.built import OtherRequirements
 from conda_gpuenv.models.findings import Code, Finding, Refusal, Severity
 from conda_gpuenv.models.kernels import Kernels, served_by_any
 from conda_gpuenv.models.pip_requirements import requirements_in_effect
@@ -18,6 +17,7 @@ from conda_gpuenv.prefix.environment import Environment, requirement_name
 from conda_gpuenv.prefix.record import Record
 from conda_gpuenv.scan.archives import installed_members, members
 from conda_gpuenv.scan.reader import read_library
+from conda_gpuenv.sources import OtherRequirements
 from conda_gpuenv.sources.building import SourceBuild
 from conda_gpuenv.sources.declared import SourceInfo
 from conda_gpuenv.sources.metadata import Metadata, Planned, known_metadata, remember_metadata, shows_kernels

@@ -43,6 +43,8 @@ class Module(ModuleType):
             return SETTINGS["stand_ins"][self.__name__.partition(".")[0]]
         if name == "cuda" and self.__name__.endswith(".version"):
             return (lambda: SETTINGS["cuda"]) if self.__name__.startswith("paddle") else SETTINGS["cuda"]
+        if name == "__all__":
+            return [*KNOWN, "BuildExtension"]
         if name == "BuildExtension":
             return build_command()
         if name == "setup":  # Paddle has its own
