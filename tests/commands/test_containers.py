@@ -152,6 +152,13 @@ def test_docker_exec_gets_the_variables_as_text(workspace):
     assert re.findall(r"(?m)^ENV (?!PATH).*", recipe) == [r'ENV NOTE="a \"\$b\" \\"']
 
 
+def test_a_recipe_is_not_taken_for_the_lock_that_it_carries(workspace):
+    export(workspace, 'python = "3"')
+    for _ in range(2):
+        workspace.ok("export", "--lock", "spec.lock", "--format", "dockerfile", "-o", "Dockerfile", "--force")
+    assert codes(workspace.run("lock", "-f", "spec.toml", "-o", "Dockerfile", *AMPERE)) == ["invalid-file"]
+
+
 def test_the_final_stage_gets_a_compiler_for_triton(workspace):
     workspace.wheel("triton", "3.4.0")
     for format in ("dockerfile", "apptainer"):

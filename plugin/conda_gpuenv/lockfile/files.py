@@ -31,6 +31,8 @@ def lock_text(lock: Lock, folder: Path, relative_paths: Sequence[Path] = ()) -> 
 def is_lock(path: Path) -> bool:
     """Whether `path` is a lock, even one that is cut off or holds a merge's conflicts."""
     content, header = path.read_bytes().replace(b"\0", b""), _HEADER.strip().encode()
+    if content.startswith(b"# Planned for "):  # an export; an image's recipe carries a lock
+        return False
     return b"spec-sha256" in content or header.startswith(content[: len(header)])
 
 
