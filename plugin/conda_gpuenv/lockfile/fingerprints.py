@@ -76,6 +76,7 @@ def _meaning(spec: Spec, cpu: bool) -> dict[str, Any]:
             "vendor_mirrors": sources.vendor_mirrors,
             "no_index": sources.no_index or None,
             "prereleases": sources.prereleases or None,
+            **spec.file_rules.tables(),
         },
         "variables": dict(spec.variables),
         "targets": {

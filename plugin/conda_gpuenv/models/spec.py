@@ -96,6 +96,18 @@ class SourceSettings:
 
 
 @dataclass(frozen=True)
+class FileRules:
+    """Which files some pip packages may come as, by their canonical names."""
+
+    no_binary: tuple[str, ...] = ()
+    only_binary: tuple[str, ...] = ()  # or ":all:"
+    only_links: tuple[str, ...] = ()  # from find-links, and from no index
+
+    def tables(self) -> dict[str, tuple[str, ...]]:
+        return {key.name.replace("_", "-"): getattr(self, key.name) for key in fields(self)}
+
+
+@dataclass(frozen=True)
 class TargetSpec:
     gpus: tuple[str, ...] = ()
     driver: str | None = None
@@ -183,6 +195,7 @@ class Spec:
     # The hashes that a file must have one of, as "sha256:…", for each requirement such as "numpy==1.26.4".
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     project: str | None = None  # the package in `folder`, to install editable; `pip` has its dependencies
+    file_rules: FileRules = FileRules()
     builds: tuple[FolderBuild, ...] = ()
     inferred: tuple[Inference, ...] = ()
     survey: Survey | None = None

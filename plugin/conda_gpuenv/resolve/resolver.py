@@ -55,7 +55,7 @@ class Resolver:
         self.days: dict[str, date] = {}  # for the packages whose release of the spec's day broke an import
         self.learnt: list[Constraint] = []  # from builds and imports; each later plan obeys them
         self._ask_vendors = ask_vendors
-        self._uv = UvSolver(network, spec.folder)
+        self._uv = UvSolver(network, spec.folder, spec.file_rules)
         self._finders: dict[str, CandidateFinder] = {}  # by platform
 
     def resolve(self, machine: Machine, preferences: Preferences | None = None) -> Plan:

@@ -46,6 +46,7 @@ def copy_text(spec: Spec) -> str:
                 "find-links": sources.find_links,
                 "no-index": sources.no_index,
                 "prereleases": sources.prereleases,
+                **spec.file_rules.tables(),
             }
         ),
         "variables": dict(spec.variables),

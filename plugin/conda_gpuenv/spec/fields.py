@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, get_args
 
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
 
 from conda_gpuenv.catalog.classify import split_version
@@ -184,6 +185,11 @@ VariableName = Annotated[
     str,
     _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name", "Use letters, digits and _ only."),
     AfterValidator(_not_reserved),
+]
+Name = Annotated[
+    str,
+    _matching(r"[\w.-]+|:all:", "a package's name", "Give the name alone."),
+    AfterValidator(lambda name: canonicalize_name(name)),
 ]
 CondaSpec = Annotated[str, _checked_by(parse_conda)]
 PipLimit = Annotated[str, _checked_by(parse_limit)]

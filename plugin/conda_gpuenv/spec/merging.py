@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from conda_gpuenv.models.spec import FileRules
 from conda_gpuenv.spec.requirements import parse_conda, pip_name
 
 Key = tuple[str, ...]  # the way to a value through a spec's tables
@@ -25,6 +26,7 @@ _ADDITIVE_LISTS: dict[Key, Callable[[str], str]] = {
     CHANNELS: str,
     ("sources", "extra-index-urls"): str,
     FIND_LINKS: str,
+    **{("sources", key): str for key in FileRules().tables()},
 }
 
 

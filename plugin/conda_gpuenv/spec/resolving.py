@@ -18,6 +18,7 @@ from conda_gpuenv.credentials import MASK, URL_IN_REQUIREMENT, conceal, disarm, 
 from conda_gpuenv.models.findings import Code, redact, warning
 from conda_gpuenv.models.spec import (
     CudaSpec,
+    FileRules,
     FolderBuild,
     FrameworkSpec,
     ReadOptions,
@@ -203,6 +204,9 @@ def build_spec(resolved: Resolved, file: str, folder: Path, *, is_recipe: bool) 
         pip=tuple(dependencies.get("pip", ())),
         constraints=tuple(dependencies.get("constraints", ())),
         overrides=tuple(dependencies.get("overrides", ())),
+        file_rules=FileRules(
+            *(tuple(tables.get("sources", {}).get(key, ())) for key in FileRules().tables())
+        ),
         builds=tuple(
             FolderBuild(name=canonicalize_name(name), **build)
             for name, build in tables.get("builds", {}).items()

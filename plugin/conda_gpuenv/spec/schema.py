@@ -100,6 +100,11 @@ class Sources(_Table):
     extra_index_urls: Annotated[list[fields.Url], ONE_OR_MANY] = _key("Further pip indexes.")
     find_links: Annotated[list[fields.Line], ONE_OR_MANY] = _key("Folders or pages that list wheels.")
     no_index: fields.Switch = _key("Take wheels from find-links alone.")
+    no_binary: Annotated[list[fields.Name], ONE_OR_MANY] = _key("pip packages to build from source.")
+    only_binary: Annotated[list[fields.Name], ONE_OR_MANY] = _key('pip packages never to build, or ":all:".')
+    only_links: Annotated[list[fields.Name], ONE_OR_MANY] = _key(
+        "pip packages to take from find-links alone."
+    )
     prereleases: fields.Switch = _key("Allow pre-releases of pip packages, as pip's --pre does.")
     vendor_indexes: Annotated[
         dict[fields.VendorKey, fields.Url], WrapValidator(_switch_or_mirrors), AlsoAllows({"type": "boolean"})

@@ -27,10 +27,12 @@ from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.machine import Machine, processor
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
+from conda_gpuenv.models.spec import FileRules
 from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.processes import Finished
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
+from conda_gpuenv.resolve.uv.file_rules import from_links, without_other_releases
 from conda_gpuenv.resolve.uv.problems import NO_SOLUTION, conflict_in, lacks_the_network
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
@@ -71,9 +73,9 @@ class UvSolution:
 
 
 class UvSolver:
-    def __init__(self, network: Network, folder: Path) -> None:
+    def __init__(self, network: Network, folder: Path, rules: FileRules | None = None) -> None:
         """Relative paths in requirements start at `folder`."""
-        self._network, self._folder = network, folder
+        self._network, self._folder, self._rules = network, folder, rules or FileRules()
         self._read: set[str] = set()  # the projects whose pages uv has fetched in this run
         self._results: dict[object, UvSolution | Conflict] = {}
         self._sources = GivenMetadata(network, folder)
@@ -117,6 +119,8 @@ class UvSolver:
         return solve_wishing(lambda pins: self._solve_once(loose.within(*pins), machine), wishes)[0]
 
     def _solve_once(self, request: UvRequest, machine: Machine, *, offline: bool = False) -> UvSolution:
+        request = request.within(*without_other_releases(self._network, self._rules.only_links))
+        request = replace(request, only_binary=(*request.only_binary, *self._rules.only_binary))
         if machine.platform != host_platform():
             request = replace(request, only_binary=(":all:",))
         key = (request, _uv_platform(machine), offline)
@@ -131,7 +135,7 @@ class UvSolver:
 
     def needs_a_compiler(self, package: PipPackage) -> bool:
         """Whether it is the source of a release whose wheels are for other Pythons or platforms."""
-        if package.kind != "sdist" or package.origin != "index":
+        if package.kind != "sdist" or package.origin != "index" or package.name in self._rules.no_binary:
             return False
         names = (file.filename for file in configured_files(self._network, package.name))
         return any(f"-{package.version}-" in name and not name.endswith("-any.whl") for name in names)
@@ -142,6 +146,7 @@ class UvSolver:
             offers, output = folder / "offers.html", folder / "pylock.toml"
             offers.write_text("".join(f'<a href="{s.write(folder).as_uri()}"></a>' for s in request.offers))
             arguments = _compile_arguments(request, machine, output)
+            arguments += [f"--no-binary={name}" for name in self._rules.no_binary]
             settings = self._network.settings
             if settings.prereleases:
                 arguments.append("--prerelease=allow")
@@ -175,7 +180,15 @@ class UvSolver:
             stubbed = {(s.name, Version(s.version)) for s in (*request.stubs, *request.offers)}
             versions = {entry["name"]: Version(entry.get("version", "0")) for entry in entries}
             real = [entry for entry in entries if (entry["name"], versions[entry["name"]]) not in stubbed]
-            packages = tuple(_package(entry, folder, request, machine) for entry in real)
+            for entry in real:
+                if entry["name"] in self._rules.no_binary and "sdist" in entry:
+                    entry.pop("wheels", None)
+            packages = tuple(
+                from_links(self._network, p, request.python, machine)
+                if p.name in self._rules.only_links and p.origin == "index"
+                else p
+                for p in (_package(entry, folder, request, machine) for entry in real)
+            )
             if self._sources.review(packages, planned):
                 return self._compile(request, machine, offline=offline)
             return UvSolution(packages, versions, frozenset(_MISSING_EXTRA.findall(done.stderr)))

@@ -33,7 +33,7 @@ from conda_gpuenv.spec.schema import validate
 
 _CURES = {
     "--trusted-host": "Set it in pip's configuration, which is honoured.",
-    "--only-binary": "Wheels are preferred anyway, and the plan names what it would build.",
+    "--no-binary": "Name the packages to build: the frameworks cannot be.",
 }
 _SWITCHES = {"--pre": "prereleases", "--no-index": "no-index"}
 # `pip freeze` in a conda environment names the folders in which conda's packages were built.
@@ -129,6 +129,12 @@ class PipRequirements:
             self.sources["index-url"] = value
         elif option.name == "--extra-index-url":
             self.sources.setdefault("extra-index-urls", []).append(value)
+        elif option.name in ("--no-binary", "--only-binary") and (option.name, value) != (
+            "--no-binary",
+            ":all:",
+        ):
+            names = self.sources.setdefault(option.name.removeprefix("--"), [])
+            names[:] = [] if value == ":none:" else [*names, *re.findall(r"[^,\s]+", value)]
         elif option.name == "--find-links":
             if not is_url(value) and path.exists():
                 value = path_from(self.folder, path.absolute())

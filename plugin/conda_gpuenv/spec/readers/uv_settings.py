@@ -35,7 +35,8 @@ def apply_uv_settings(
     pip.constraints += uv.texts("constraint-dependencies")
     pip.overrides += uv.texts("override-dependencies")
     _add_indexes(uv, pip.sources)
-    tables: dict[str, Any] = {}
+    day = re.match(r"\d{4}-\d\d-\d\d", str(uv.get("exclude-newer", "")))
+    tables: dict[str, Any] = {"as-of": day[0]} if day else {}
     notes: list[Finding] = []
     sources = {canonicalize_name(name): uv.table("sources").tables(name) for name in uv.table("sources")}
     lines = []
@@ -76,6 +77,8 @@ def _add_indexes(uv: Table, sources: dict[str, Any]) -> None:
             sources["index-url"] = _url(index)
         else:
             sources["extra-index-urls"].append(_url(index))
+    sources.setdefault("no-binary", []).extend(uv.texts("no-binary-package"))
+    sources.setdefault("only-binary", []).extend(uv.texts("no-build-package"))
     if uv.get("no-index"):
         sources["no-index"] = True
     if uv.get("prerelease") == "allow":
@@ -141,11 +144,10 @@ def _from_index(
                 f"{index.path}: {redact(url)} holds no CUDA builds, so {framework.title} is not from it."
             )
             yield note(message, "Add --cpu for CPU builds.")
-    elif index.get("explicit"):
-        # The package's own page, so that nothing else comes from this index.
+    elif not index.get("default"):
+        # The package's own page, so that nothing else comes from an explicit index.
         sources["find-links"].append(url if index.get("format") == "flat" else f"{url.rstrip('/')}/{name}/")
-        message = f"{index.path}: {name} is looked for on {redact(url)}, and on your other indexes too."
-        yield note(message, "Pin its version to be sure of the file.")
+        sources.setdefault("only-links", []).append(name)
 
 
 def _direct(requirement: Requirement, source: Table, uv: Table) -> str:
