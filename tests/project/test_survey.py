@@ -329,3 +329,15 @@ def test_a_folder_that_a_script_puts_on_sys_path_hides_a_package_of_the_same_nam
     )
     assert spec.pip == ("pyyaml",)
     assert "core" in spec.survey.imports[-1].folders
+
+
+def test_another_projects_clone_is_a_requirement_if_its_host_is_the_projects_own(adapt, project):
+    own = ("git clone https://git.test/me/other-name", "cd other-name", "pip install -r extra.txt")
+    foreign = ("git clone -b v2 https://git.test/you/ops.git", "cd ops", "pip install -v -e .")
+    project.commit({"README.md": readme(*own, *foreign), "extra.txt": "six"})
+    assert "git+https://git.test/you/ops@v2 (README.md:9)" in said(adapt({}))
+    project.git("remote", "add", "origin", "git@git.test:me/other-name")
+    assert load_project(project.folder, ReadOptions(adapt=True), offline=True).pip == (
+        "six",
+        "git+https://git.test/you/ops@v2",
+    )

@@ -104,20 +104,47 @@ def _pages(tree: Tree, start: str) -> list[str]:
 class _Reader:
     def __init__(self, tree: Tree) -> None:
         self.found, self._tree, self._seen = Instructions(), tree, set[str]()
+        self._has_cloned = False
 
     def read(self, file: str, lines: Iterable[Line], start: str) -> None:
         if file in self._seen or len(self._seen) >= _MOST_FILES:
             return
         self._seen.add(file)
-        folder = start
+        folder, foreign = start, ""  # the latter is the address of another project's clone, while in that
+        clones: dict[str, str] = {}
         for line in lines:
             self.found.lines.append(line)
+            foreign = foreign if line.is_code else ""
             for program, *words in commands_in(line.text) if line.is_code else ():
-                if program == "cd":
+                if program == "git" and words[:1] == ["clone"]:
+                    clones |= self._foreign_clone(words)
+                elif program == "cd":
                     found = self._tree.find(words[0], folder) if words else None
                     folder = found if found is not None and found in self._tree.folders else start
-                else:
+                    foreign = clones.get(words[0].strip("./"), "") if words and found is None else ""
+                elif not foreign:
                     self.found.steps += list(self._steps(program, words, line, folder))
+                elif re.search(r"setup\.py (?:install|develop)|install\b.* \./?(?:\[.*)?$", " ".join(words)):
+                    self.found.steps.append(Step("pip", foreign, line))
+
+    def _foreign_clone(self, words: list[str]) -> dict[str, str]:
+        """The folder and the requirement, unless this is how the project itself is cloned."""
+        found = re.search(
+            r"(\w+://\S+/([\w.-]+?))(?:\.git)?/?(?: ([\w./][\w./-]*))?(?: -|$)", " ".join(words)
+        )
+        if found is None:
+            return {}
+        title = next((line.heading for line in self.found.lines if line.heading), "")
+        own = re.sub(
+            r"[\W_]", "", " ".join((self._tree.root.name, title, *self._tree.folders.get("", ()))).lower()
+        )
+        is_first, self._has_cloned = not self._has_cloned, True
+        name = re.sub(r"[\W_]", "", found[2].lower())
+        # The first clone is nearly always the project's own, whatever its folder is called here.
+        if name in own or (is_first and not self.found.of("pip", "conda", "file", "folder")):
+            return {}
+        branch = re.search(r"(?:-b|--branch)[ =](\S+)", " ".join(words))
+        return {found[3] or found[2]: f"git+{found[1]}" + (f"@{branch[1]}" if branch else "")}
 
     def _steps(self, program: str, words: list[str], line: Line, folder: str) -> Iterator[Step]:
         name = basename(program).removesuffix(".exe")

@@ -70,7 +70,7 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
     taken = (
         listed([str(folder / file) for file in files])
         if files
-        else f"the instructions and the code in {folder}"
+        else f"the instructions and the code in {tree.root}"
     )
     first = parts[0] if parts else FileContents("requirements", {})
     return folder / leading, replace(
