@@ -175,6 +175,7 @@ class Preferences:
     conda: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # version and build
     pip: Mapping[str, str] = field(default_factory=dict)  # version
     pins: tuple[str, ...] = ()
+    at_most: bool = False  # they are another target's, so failing its frameworks, earlier ones come first
     git: tuple[PipPackage, ...] = ()  # each keeps its commit for as long as its `ref` is asked for
 
     @classmethod

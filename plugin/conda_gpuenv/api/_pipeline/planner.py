@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, reduce
@@ -268,26 +269,32 @@ class Planner:
     ) -> PlanResult:
         """Plan for each machine, close to its `locked` plan. One's refusal does not stop the others.
 
-        CPU targets come last, and follow the versions of the plans before them and of those `beside`.
+        Each follows the versions of the plans before it, and of those `beside`. With none to follow, the
+        one with the newest versions that serve all comes first.
         """
         from conda_gpuenv.resolve.alignment import differences, preferences_like  # slow to import
 
         targets: list[tuple[Machine, Plan | Finding]] = []
         findings: list[Finding] = []
         several = len(machines) > 1
-        plans, order = {plan.target.name: plan for plan in beside}, list(self.spec.targets)
-        for machine in sorted(machines, key=lambda machine: not machine.gpus):
-            keep = Preferences.from_plan(locked[machine.name]) if machine.name in locked else None
-            others = [plans[name] for name in order if name in plans and name != machine.name]
-            followed = [] if machine.gpus else sorted(others, key=lambda plan: not plan.target.gpus)
-            if followed:
-                keep = preferences_like(followed, locked.get(machine.name))
+        plans = {plan.target.name: plan for plan in beside}
+        model, notes = self._model_for(machines) if several and not (locked or beside) else (None, [])
+        first = model.target if model else None
+        for machine in sorted(machines, key=lambda m: (m != first, m.name not in locked, not m.gpus)):
+            own, followed = locked.get(machine.name), [p for name, p in plans.items() if name != machine.name]
+            followed.sort(key=lambda plan: (plan.target != first, not plan.target.gpus))
+            keep = Preferences.from_plan(own) if own else None
+            if model and machine == first:
+                keep = Preferences.from_plan(model)
+            elif followed:
+                keep = preferences_like(followed, own)
             try:
                 plan = self._resolve(machine, keep, f"Planning {machine.name}" if several else "Planning")
                 plan = self.pin(plan, keep) if pin else plan
                 targets.append((machine, plan))
                 plans[machine.name] = plan
-                found = (*plan.findings, *(differences(plan, followed[0]) if followed else ()))
+                gaps = differences(plan, followed[0], is_locked=bool(own)) if followed else notes
+                found = (*plan.findings, *gaps)
             except Refusal as refusal:
                 targets.append((machine, refusal.findings[0]))
                 found = refusal.findings
@@ -295,6 +302,26 @@ class Planner:
             findings += [replace(finding, message=lead + finding.message) for finding in found]
         targets.sort(key=lambda target: machines.index(target[0]))
         return PlanResult(self.findings(*findings), self.spec, tuple(targets))
+
+    def _model_for(self, machines: list[Machine]) -> tuple[Plan | None, list[Finding]]:
+        """The plan for the others to follow, and a note on what it holds back."""
+        from conda_gpuenv.resolve.alignment import holding_back, model_for, preferences_like  # slow to import
+
+        def plan_like(plan: Plan, model: Plan) -> Plan:
+            with suppress(Refusal):
+                return self._resolve(
+                    plan.target, preferences_like([model], None), f"Planning {plan.target.name}"
+                )
+            return plan
+
+        alone = []
+        for machine in sorted(machines, key=lambda machine: not machine.gpus):
+            with suppress(Refusal):  # it is reported in its turn
+                alone.append(self._resolve(machine, None, f"Planning {machine.name}"))
+        if not alone:
+            return None, []
+        model = model_for(alone, plan_like)
+        return model, list(holding_back(model, alone))
 
     def _resolve(self, machine: Machine, keep: Preferences | None, step: str = "Planning") -> Plan:
         from conda_gpuenv.install.user_pins import require_pins_met, within_pins  # it needs conda

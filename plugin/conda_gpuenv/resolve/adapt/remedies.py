@@ -24,7 +24,7 @@ from conda_gpuenv.resolve.dependencies import requirements_of
 from conda_gpuenv.resolve.prebuilt.choices import take_prebuilt_packages
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
-from conda_gpuenv.resolve.remedies import COSTLY, FREE
+from conda_gpuenv.resolve.remedies import COSTLY, FREE, leave_optional_builds_out
 from conda_gpuenv.resolve.report.causes import main_conflict
 from conda_gpuenv.wording import counted, listed
 
@@ -150,6 +150,7 @@ ADAPTING = (
     loosen_the_pins_anyway,
     accept_the_warning,
     leave_out_the_guesses,
+    leave_optional_builds_out,
 )
 
 

@@ -44,6 +44,7 @@ class CandidateFilter:
         """Every candidate that the requirement admits, best first."""
         cpu, framework = self._problem.requirements.cpu, requirement.framework
         preferred = self._problem.preferences.frameworks.get(framework.name)
+        at_most = self._problem.preferences.at_most
         found = self._problem.finder.find(requirement, cpu=cpu)
         if self._problem.requirements.uses_pytorch_cuda and not cpu:
             found = [candidate for candidate in found if candidate.uses_pytorch_cuda] or found
@@ -60,7 +61,8 @@ class CandidateFilter:
             return (
                 not (cpu and build.cuda),  # a GPU build runs on a CPU too, at several GB more
                 (build.version, build.source) == preferred,
-                cpu and preferred is not None and build.version == preferred[0],  # another target's
+                preferred is not None and build.version == preferred[0],  # from another source
+                bool(preferred and at_most and numbers(build.version) < numbers(preferred[0])),
                 rank[candidate.version],
                 build.cuda is not None,
                 is_shipped(build),  # what this user has scanned must not sway a team's lock
