@@ -332,9 +332,9 @@ def test_a_folder_that_a_script_puts_on_sys_path_hides_a_package_of_the_same_nam
 
 
 def test_another_projects_clone_is_a_requirement_if_its_host_is_the_projects_own(adapt, project):
-    own = ("git clone https://git.test/me/other-name", "cd other-name", "pip install -r extra.txt")
+    own = ("git clone https://git.test/me/other-name", "cd other-name", "pip install -r needs.txt")
     foreign = ("git clone -b v2 https://git.test/you/ops.git", "cd ops", "pip install -v -e .")
-    project.commit({"README.md": readme(*own, *foreign), "extra.txt": "six"})
+    project.commit({"README.md": readme(*own, *foreign), "needs.txt": "six"})
     assert "git+https://git.test/you/ops@v2 (README.md:9)" in said(adapt({}))
     project.git("remote", "add", "origin", "git@git.test:me/other-name")
     assert load_project(project.folder, ReadOptions(adapt=True), offline=True).pip == (

@@ -104,7 +104,7 @@ def _pages(tree: Tree, start: str) -> list[str]:
 class _Reader:
     def __init__(self, tree: Tree) -> None:
         self.found, self._tree, self._seen = Instructions(), tree, set[str]()
-        self._has_cloned = False
+        self._cloning: set[str] = set()  # the files that have had a clone
 
     def read(self, file: str, lines: Iterable[Line], start: str) -> None:
         if file in self._seen or len(self._seen) >= _MOST_FILES:
@@ -117,7 +117,7 @@ class _Reader:
             foreign = foreign if line.is_code else ""
             for program, *words in commands_in(line.text) if line.is_code else ():
                 if program == "git" and words[:1] == ["clone"]:
-                    clones |= self._foreign_clone(words)
+                    clones |= self._foreign_clone(words, file)
                 elif program == "cd":
                     found = self._tree.find(words[0], folder) if words else None
                     folder = found if found is not None and found in self._tree.folders else start
@@ -127,7 +127,7 @@ class _Reader:
                 elif re.search(r"setup\.py (?:install|develop)|install\b.* \./?(?:\[.*)?$", " ".join(words)):
                     self.found.steps.append(Step("pip", foreign, line))
 
-    def _foreign_clone(self, words: list[str]) -> dict[str, str]:
+    def _foreign_clone(self, words: list[str], file: str) -> dict[str, str]:
         """The folder and the requirement, unless this is how the project itself is cloned."""
         found = re.search(
             r"(\w+://\S+/([\w.-]+?))(?:\.git)?/?(?: ([\w./][\w./-]*))?(?: -|$)", " ".join(words)
@@ -138,10 +138,11 @@ class _Reader:
         own = re.sub(
             r"[\W_]", "", " ".join((self._tree.root.name, title, *self._tree.folders.get("", ()))).lower()
         )
-        is_first, self._has_cloned = not self._has_cloned, True
+        is_first = file not in (*self._cloning, *(step.line.file for step in self.found.of("file", "folder")))
+        self._cloning.add(file)
         name = re.sub(r"[\W_]", "", found[2].lower())
-        # The first clone is nearly always the project's own, whatever its folder is called here.
-        if name in own or (is_first and not self.found.of("pip", "conda", "file", "folder")):
+        # A page's first clone is nearly always the project's own, or that of which it is a fork.
+        if name in own or is_first:
             return {}
         branch = re.search(r"(?:-b|--branch)[ =](\S+)", " ".join(words))
         return {found[3] or found[2]: f"git+{found[1]}" + (f"@{branch[1]}" if branch else "")}
