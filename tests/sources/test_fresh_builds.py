@@ -100,6 +100,11 @@ def test_other_variables_give_another_build_without_a_card_too(space):
     assert space.output("import lab; print(lab.KIND)") == "two"
 
 
+def test_a_conflict_beside_a_git_requirement_is_still_a_conflict(space):
+    url = commit(space, put(space.project, {"setup.py": setup_py("lab", install_requires="['absent']")}))
+    assert "The pip dependencies have no solution" in space.refusal(f'dependencies.pip = ["{url}"]')[1]
+
+
 def test_a_dry_run_says_that_it_runs_setup_py_and_leaves_the_folder_alone(space):
     put(space.project, {"setup.py": setup_py("lab", "open('version.py', 'w').write('1')"), "lab.py": ""})
     before = contents(space.project)

@@ -31,7 +31,13 @@ def conflict_in(output: str, status: int, planned: Iterable[str], foreign: str |
 
     uv saw one version of each `planned` package. `foreign` is the platform, if it is not this machine's.
     """
-    text = redact(re.sub(r"(?m)^warning: .*\n|^\s*hint: (?s:.*)", "", output)).replace(OFFER_LABEL, "")
+    text = redact(
+        re.sub(
+            r"(?m)^(?:warning:| *(?:Updat|Download)(?:ing|ed)| *Building| *Built) .*\n|^\s*hint: (?s:.*)",
+            "",
+            output,
+        )
+    ).replace(OFFER_LABEL, "")
     text = re.sub(r"(?m)^error: |^ *(?:cause:|×|╰─▶|├─▶|│) ?| @ file:\S*/stubs/\S*\.whl", "", text).strip()
     headline, _, details = text.partition("\n")
     if status != NO_SOLUTION or "Git operation failed" in text:
