@@ -5,6 +5,7 @@ import pytest
 from conda_gpuenv.catalog.environment_rules import judge_package
 from conda_gpuenv.models.build import Build
 from conda_gpuenv.scan.measurement import scan_package
+from support.compilers import nvcc_library
 from support.fakes import machine
 from support.native import shared_library
 from support.packages import Channel, make_wheel
@@ -96,3 +97,12 @@ def test_optional_operators_for_an_old_torch_move_neither_torch_nor_the_package(
     answer = workspace.ok("create", "-f", spec, "-p", workspace.prefix, "-y", *AMPERE)
     assert names(answer["plans"][0])["torch"] == "2.10.0"
     assert "extension-mismatch" in [finding["code"] for finding in answer["findings"]]
+
+
+@pytest.mark.parametrize("kind", ["cubin", "fatbin"])
+@pytest.mark.parametrize(("target", "expected"), [("80", set()), ("90", {"warning"})])
+def test_loose_kernels_are_judged(tmp_path, kind, target, expected):
+    files = {
+        f"quux/fill.{kind}": nvcc_library(f"-{kind}", f"-gencode=arch=compute_{target},code=sm_{target}")
+    }
+    assert severities(make_wheel(tmp_path, "quux", "1.0", files | {"quux/other.cubin": "text"})) == expected

@@ -10,8 +10,11 @@ from conda_gpuenv.catalog.package_builds import is_judged
 from conda_gpuenv.catalog.packages import package_named
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, spec_name
 
-LIBRARY_SUFFIX = r"\.(?:so(?:\.\d+)*|dll|pyd)"
-LIBRARY_NAME = re.compile(rf"{LIBRARY_SUFFIX}$", re.I)
+LOOSE_KERNELS = (".cubin", ".fatbin")
+_LIBRARY_SUFFIX = r"\.(?:so(?:\.\d+)*|dll|pyd)"
+LIBRARY_NAME = re.compile(rf"{_LIBRARY_SUFFIX}$", re.I)
+# How the names end of the files that can hold GPU code.
+BINARY_SUFFIX = f"(?:{'|'.join([_LIBRARY_SUFFIX, *map(re.escape, LOOSE_KERNELS)])})"
 # Their noarch packages declare what they need, as packages for one platform do everywhere.
 _REVIEWED_CHANNELS = ("conda-forge", "main", "defaults")
 

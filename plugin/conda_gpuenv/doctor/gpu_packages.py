@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog.package_builds import find_package_build, is_judged, is_scanned
 from conda_gpuenv.catalog.packages import package_named
-from conda_gpuenv.catalog.screening import LIBRARY_SUFFIX, may_hold_gpu_code
+from conda_gpuenv.catalog.screening import BINARY_SUFFIX, may_hold_gpu_code
 from conda_gpuenv.doctor.inventory import Inventory, binaries, matching
 from conda_gpuenv.models.build import Build, Source
 from conda_gpuenv.models.package import Package
@@ -21,7 +21,7 @@ from conda_gpuenv.prefix.environment import InstalledPackage, requirement_name
 from conda_gpuenv.scan.measurement import file_stamps, scan_package
 
 # Searching these files takes far less time than parsing them, and most packages hold no GPU code.
-_LISTS_LIBRARY = re.compile(rf'{LIBRARY_SUFFIX}[",]'.encode())
+_LISTS_LIBRARY = re.compile(rf'{BINARY_SUFFIX}[",]'.encode())
 _DEPENDS = re.compile(rb'"depends":\s*\[((?:\s*"[^"]*",?)*)')
 _BROUGHT_DEPTH = 2
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from itertools import compress
 
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.package_builds import is_scanned, remember_scan
-from conda_gpuenv.catalog.screening import LIBRARY_NAME, is_tagged_pure, may_hold_gpu_code
+from conda_gpuenv.catalog.screening import BINARY_SUFFIX, is_tagged_pure, may_hold_gpu_code
 from conda_gpuenv.catalog.system import remember_links
 from conda_gpuenv.indexes.metadata import wheel_files
 from conda_gpuenv.indexes.network import Network
@@ -36,6 +37,7 @@ from conda_gpuenv.wording import counted
 # Each further try downloads another release of the package, or of its framework.
 _MAX_TRIES = 6
 _THREADS = 8
+_BINARY_NAME = re.compile(f"{BINARY_SUFFIX}$")
 # A smaller wheel comes whole in one request, and the install needs it anyway.
 _WORTH_LISTING_REMOTELY = 1_000_000
 
@@ -74,7 +76,7 @@ class PackageScanner:
         if not cached and package.size < _WORTH_LISTING_REMOTELY:
             return True
         names = wheel_files(self._network, cached.as_uri() if cached else package.url)
-        if any(map(LIBRARY_NAME.search, names)):
+        if any(map(_BINARY_NAME.search, names)):
             return True
         remember_scan(identities_of(package), None)
         return False

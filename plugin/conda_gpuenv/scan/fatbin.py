@@ -17,7 +17,7 @@ _BUNDLE = struct.Struct("<I2xHQ")  # magic, header size, body size
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header size, payload size, minor, major, architecture, flags
 _PTX, _CUBIN = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
-_ARCHITECTURES = range(10, 300)
+ARCHITECTURES = range(10, 300)
 # Far beyond any real file; it bounds the work on a damaged one.
 _MOST_HEADERS = 500_000
 
@@ -55,7 +55,7 @@ class _Walk:
             if header_size < _ENTRY.size or end > body.end:
                 raise _invalid(offset)
             if kind in found:  # other kinds, such as LTO code, are input for a linker and run nowhere
-                if architecture not in _ARCHITECTURES:
+                if architecture not in ARCHITECTURES:
                     raise _invalid(offset)
                 suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
                 found[kind].add(f"{architecture}{suffix}")

@@ -17,14 +17,16 @@ from conda_gpuenv.catalog.package_builds import (
     with_documents,
 )
 from conda_gpuenv.catalog.packages import packages
-from conda_gpuenv.catalog.screening import LIBRARY_NAME, may_be_placeholder
+from conda_gpuenv.catalog.screening import LIBRARY_NAME, LOOSE_KERNELS, may_be_placeholder
 from conda_gpuenv.models.build import Build, Source
+from conda_gpuenv.models.kernels import Kernels, served_by_any
 from conda_gpuenv.scan.archives import Member, installed_members, members
 from conda_gpuenv.scan.contents import (
     read_text,
 )
 from conda_gpuenv.scan.core import with_likely_core
 from conda_gpuenv.scan.demands import with_c_library, with_cuda, with_framework
+from conda_gpuenv.scan.loose_kernels import read_loose_kernels
 from conda_gpuenv.scan.package_files import (
     read_files,
 )
@@ -82,6 +84,8 @@ def measure_package(blank: Build, listing: Callable[[], Iterator[Member]]) -> Bu
         build = with_c_library(build, files.libraries)
     else:
         build = with_likely_core(build, files, listing)
+        if files.has_loose_kernels and not (package or build.cuda) and (loose := _loose_kernels(listing())):
+            return replace(build, optional_kernels=(*build.optional_kernels, ("its kernel files", loose)))
         # A known package with no CUDA in these files may have it in another, so it is no CPU build.
         if not build.cuda and (patterns or not build.framework or not files.libraries):
             return None
@@ -91,6 +95,15 @@ def measure_package(blank: Build, listing: Callable[[], Iterator[Member]]) -> Bu
             build, needs_nvidia_wheels=any(_FINDS_NVIDIA.search(read_text(each)) for each in loaders)
         )
     return build
+
+
+def _loose_kernels(listing: Iterator[Member]) -> Kernels | None:
+    found = set()
+    for member in listing:
+        if member.name.endswith(LOOSE_KERNELS):
+            with member.open() as stream:
+                found.add(read_loose_kernels(stream))
+    return served_by_any(found) if found - {Kernels()} else None
 
 
 def _identities(path: Path | Sequence[Path]) -> list[str]:

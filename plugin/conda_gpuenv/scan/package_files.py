@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from conda_gpuenv.catalog.frameworks import frameworks
-from conda_gpuenv.catalog.screening import LIBRARY_NAME
+from conda_gpuenv.catalog.screening import LIBRARY_NAME, LOOSE_KERNELS
 from conda_gpuenv.models.build import CUDNN
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.scan.archives import Member
@@ -42,6 +42,7 @@ class PackageFiles:
     root: str = ""  # what the names of its files start with
     conda_index: str = ""
     has_content: bool = False
+    has_loose_kernels: bool = False
 
     def inside(self, name: str) -> str:
         """A file's path under site-packages."""
@@ -61,6 +62,7 @@ def read_files(listing: Iterator[Member], patterns: Sequence[str]) -> PackageFil
             files.conda_index = read_text(member)
         elif member.size and ".dist-info/" not in member.name:
             files.has_content = True
+        files.has_loose_kernels |= name.endswith(LOOSE_KERNELS)
         if LIBRARY_NAME.search(name):
             files.library_names.add(name)
             if component_in(name) or _PLAIN.match(name):
