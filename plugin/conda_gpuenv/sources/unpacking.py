@@ -8,6 +8,7 @@ import re
 import shutil
 import tarfile
 import tempfile
+import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -24,13 +25,17 @@ from conda_gpuenv.sources.folders import copy_of, fingerprint
 from conda_gpuenv.storage import cache_dir
 
 _GIT_SECONDS = 3600
+_ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     """In our cache if that can be written: a cluster's /tmp is often small, or runs no programs."""
     with suppress(OSError):
         (parent := cache_dir().absolute() / "scratch").mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
+        for left in parent.glob("gpuenv-*"):  # by a command that was killed
+            if time.time() - left.lstat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(left, ignore_errors=True)
+        return tempfile.TemporaryDirectory(prefix="gpuenv-", dir=parent, ignore_cleanup_errors=True)
     return tempfile.TemporaryDirectory(prefix="gpuenv-", ignore_cleanup_errors=True)
 
 

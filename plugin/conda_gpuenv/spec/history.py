@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import subprocess
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
+from conda_gpuenv.models.findings import Refusal
+from conda_gpuenv.processes import git
+
 
 def last_commit_day(path: Path) -> date | None:
     """None without git, outside a repository, and for a file that was never committed."""
-    # The repository is somebody else's, and its configuration must start no program.
-    command = ["git", "--literal-pathspecs", "log", "-1", "--no-show-signature"]
-    command += ["--format=%cs", "--", path.name]
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        done = subprocess.run(command, cwd=path.absolute().parent, capture_output=True, text=True, timeout=30)
-        return date.fromisoformat(done.stdout.strip())
+    with suppress(OSError, ValueError, Refusal):
+        arguments = [
+            "--literal-pathspecs",
+            "log",
+            "-1",
+            "--no-show-signature",
+            "--format=%cs",
+            "--",
+            path.name,
+        ]
+        return date.fromisoformat(git(*arguments, seconds=30, cwd=path.absolute().parent).stdout.strip())
     return None

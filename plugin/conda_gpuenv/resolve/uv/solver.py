@@ -158,15 +158,17 @@ class UvSolver:
                 {**os.environ, "MACOSX_DEPLOYMENT_TARGET": planned_macos()} if machine.is_mac else os.environ
             )
 
-            def run(lines: list[str], options: list[str]) -> Finished:
+            def run(lines: list[str], options: list[str], *, cached: bool = True) -> Finished:
                 stdin = "\n".join(map(requirement_with_credentials, lines))
-                uv = partial(run_uv, stdin=stdin, cwd=self._folder, environ=environ)
-                done = uv([*arguments, *options], settings)
-                if done.returncode and not settings.offline and _is_cache_fault(done.returncode, done.stderr):
-                    return uv([*arguments, *options, "--no-cache-dir"], replace(settings, retries=0))
-                return done
+                command = [*arguments, *options, *([] if cached else ["--no-cache-dir"])]
+                used = settings if cached else replace(settings, retries=0)
+                return run_uv(command, used, stdin=stdin, cwd=self._folder, environ=environ)
 
             done = self._sources.compile(request.requirements, planned, folder, run)
+            if done.returncode and not settings.offline and _is_cache_fault(done.returncode, done.stderr):
+                done = self._sources.compile(
+                    request.requirements, planned, folder, partial(run, cached=False)
+                )
             if done.returncode:
                 if offline and lacks_the_network(done.stderr):
                     raise not_cached("The package index")
