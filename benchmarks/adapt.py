@@ -1,4 +1,4 @@
-"""Time `plan --adapt` on projects' files, beside a bare plan and `uv pip compile` on the adapted pins.
+"""Time `plan` on projects' files for two cards, with and without --adapt, in units of a bare plan.
 
 ./dev run python benchmarks/adapt.py FILE@DAY...
 """
@@ -6,73 +6,70 @@
 from __future__ import annotations
 
 import statistics
-import sys
+import subprocess
 import tempfile
-from datetime import date
+import time
 from pathlib import Path
 
-from harness import GPUENV, UV_COMPILE, Workspace, median, parser_for
+from harness import GPUENV, parser_for
 
-from conda_gpuenv import api
-
-CARD, DRIVER = "RTX 4090", "550"
+CARDS = {"RTX 4090": "550.54.14", "RTX 5090": "580.65.06"}
 
 
-def _adapted_pins(file: Path, day: str) -> tuple[str, list[str], str]:
-    """The plan's Python, the file's wheels at their planned versions, and the index to ask."""
-    request = api.Request(
-        file,
-        machine=api.TargetSpec((CARD,), DRIVER),
-        adapt=True,
-        as_of=date.fromisoformat(day),
-        channels=("conda-forge",),
-        override_channels=True,
-    )
-    result = api.plan(request)
-    if not result.success:
-        sys.exit(str(api.Refusal(*result.findings)))
-    plan, listed = result.plans[0], " ".join((*result.spec.conda, *result.spec.pip)).lower().replace("_", "-")
-    # uv alone cannot build most old sdists, so it is spared those.
-    wheels = [p for p in plan.pip if p.origin == "index" and p.kind == "wheel"]
-    pins = [f"{p.name}=={p.version}" for p in wheels if p.name in listed]
-    return plan.python, pins, request.settings.pip.index_url
+def _timed(command: list[str]) -> tuple[float, bool]:
+    """The seconds that it took, and whether it gave a plan."""
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode and "error [" not in done.stdout + done.stderr:
+        raise SystemExit(f"{' '.join(command)} gave neither a plan nor a refusal:\n{done.stderr[-3000:]}")
+    return time.perf_counter() - start, not done.returncode
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("files", nargs="+", metavar="FILE@DAY", help="A project's file, and its --as-of.")
+    parser.add_argument(
+        "--warm", action="store_true", help="Your caches hold these plans, so skip a first run."
+    )
     args = parser.parse_args()
-    ratios = []
+    adapting, refusing = [], []
     with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
-        space = Workspace(Path(scratch).absolute())
-        (space.folder / "torch.toml").write_text('frameworks.torch = "*"\n')
-        plan = [
-            *GPUENV,
-            "plan",
-            "--gpu",
-            CARD,
-            "--driver",
-            DRIVER,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-        ]
-        print("| file | `plan --adapt` | a bare plan | `uv pip compile` | ours ÷ (2 bare plans + 5 × uv) |")
-        for name, day in (each.rsplit("@", 1) for each in args.files):
-            file = Path(name).absolute()
-            python, pins, index = _adapted_pins(file, day)
-            (space.folder / "pins.in").write_text("\n".join(pins))
-            uv = [*UV_COMPILE, "pins.in", f"--python-version={python}"]
-            commands = [
-                [*plan, "--file", str(file), "--adapt", "--as-of", day],
-                [*plan, "--file", "torch.toml"],
-                [*uv, f"--default-index={index}"],
+        torch = Path(scratch, "torch.toml")
+        torch.write_text('frameworks.torch = "*"\n')
+        print("| file | card | a bare plan | `--adapt` ÷ that | a refusal without it ÷ that |")
+        for card, driver in CARDS.items():
+            plan = [
+                *GPUENV,
+                "plan",
+                "--gpu",
+                card,
+                "--driver",
+                driver,
+                "--override-channels",
+                "-c",
+                "conda-forge",
             ]
-            rounds = [[space.cost_of(*command) for command in commands] for _ in range(args.runs + 1)]
-            ours, bare, peer = (median(costs).seconds for costs in zip(*rounds[1:], strict=True))
-            ratios.append(ours / (2 * bare + 5 * peer))
-            print(f"| {file.parent.name} | {ours:.1f} s | {bare:.1f} s | {peer:.1f} s | {ratios[-1]:.2f} |")
-    print(f"The median is {statistics.median(ratios):.2f}.")
+            for name, day in (each.rsplit("@", 1) for each in args.files):
+                own = [*plan, "--file", name, "--as-of", day]
+                own += ["--no-install-project"] if name.endswith("pyproject.toml") else []
+                commands = [[*plan, "--file", str(torch)], [*own, "--adapt"], own]
+                rounds = [list(map(_timed, commands)) for _ in range(args.runs + (not args.warm))][
+                    -args.runs :
+                ]
+                bare, adapted, as_written = (
+                    statistics.median(s for s, _ in each) for each in zip(*rounds, strict=True)
+                )
+                (_, has_plan), (_, needs_no_change) = rounds[-1][1:]
+                adapting.append(adapted / bare)
+                refusing += [] if needs_no_change else [as_written / bare]
+                cells = [Path(name).parent.name, card, f"{bare:.1f} s"]
+                cells.append(f"{adapting[-1]:.1f}{'' if has_plan else ', refused'}")
+                cells.append("" if needs_no_change else f"{refusing[-1]:.1f}")
+                print(f"| {' | '.join(cells)} |", flush=True)
+    for work, ratios in (("--adapt", adapting), ("Refusals", refusing)):
+        if ratios:
+            middle, slowest = statistics.median(ratios), max(ratios)
+            print(f"{work}: of {len(ratios)}, the median is {middle:.1f} and the slowest {slowest:.1f}.")
 
 
 if __name__ == "__main__":
