@@ -341,3 +341,10 @@ def test_another_projects_clone_is_a_requirement_if_its_host_is_the_projects_own
         "six",
         "git+https://git.test/you/ops@v2",
     )
+
+
+def test_a_vendors_index_in_a_file_gives_the_cuda_and_is_left_to_the_plan(adapt):
+    lines = "--extra-index-url https://download.pytorch.org/whl/cu118\n-f https://team.test/wheels\ntorch"
+    spec = adapt({"requirements.txt": lines})
+    assert (spec.cuda.version, spec.sources.extra_index_urls) == ("==11.8.*", ())
+    assert (spec.sources.find_links, spec.sources.vendor_indexes) == (("https://team.test/wheels",), None)

@@ -183,3 +183,8 @@ def test_a_frameworks_wheel_is_chosen_by_its_marker(load, start):
 )
 def test_a_comment_in_a_legacy_encoding_changes_nothing(load, name, text, comment, encoding):
     assert load(text.format(comment).encode(encoding), name).pip == ("a", "b")
+
+
+def test_tensorflows_old_name_for_its_gpu_build_asks_for_that(load):
+    required = wanted(load("tensorflow_gpu==2.10.0", "requirements.txt"))
+    assert (str(required.frameworks["tensorflow"].version), required.pip) == ("==2.10.0", ())

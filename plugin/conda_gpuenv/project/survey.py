@@ -21,8 +21,10 @@ from conda_gpuenv.project.reach import Entry, Reach
 from conda_gpuenv.project.source_code import Import, Need
 from conda_gpuenv.project.stated import add_stated, host_of
 from conda_gpuenv.project.tree import Tree, join, parent
+from conda_gpuenv.spec.convert.draft import SpecDraft
+from conda_gpuenv.spec.convert.indexes import convert_sources
 from conda_gpuenv.spec.documents import read_text
-from conda_gpuenv.spec.merging import PIP
+from conda_gpuenv.spec.merging import PIP, settings_of
 from conda_gpuenv.spec.problems import invalid
 from conda_gpuenv.spec.readers.file_contents import FileContents
 from conda_gpuenv.spec.readers.kinds import read_contents, require_no_extras
@@ -179,6 +181,7 @@ def _infer(
         outline.findings.append(
             note(message, "`create --adapt` checks it out, and so does `git submodule update --init`.")
         )
+    _leave_vendors_to_the_plan(outline)
     note_named(outline, packages, choice.passed_over)
     hosts = repository.own_hosts(tree) | {
         host for s in outline.settings if (host := host_of(str(s.value))) is not None
@@ -211,6 +214,21 @@ def _infer(
         named=tuple(named),
         command=_first_command(instructions),
     )
+
+
+def _leave_vendors_to_the_plan(outline: Outline) -> None:
+    """A vendor's index for the author's CUDA says which that was. The plan asks the one that fits."""
+    draft, given = SpecDraft(), outline.tables().get("sources", {})
+    sources = convert_sources(draft, given)
+    if sources.get("vendor-indexes") is True and "vendor-indexes" not in given:
+        del sources["vendor-indexes"]  # your configuration decides
+    others = [setting for setting in outline.settings if setting.key[0] != "sources"]
+    outline.settings = [*others, *settings_of({"sources": sources} if sources else {}, "")]
+    has_cuda = any(
+        line.cuda or line.info.has_cuda_version for each in outline.listed.values() for _, line in each
+    )
+    if len(draft.cuda) == 1 and not (has_cuda or outline.get("cuda", "version")):
+        outline.set(("cuda", "version"), draft.cuda[0].wanted)
 
 
 def _checks(reach: Reach, entry: Entry) -> Iterator[ProjectImport]:

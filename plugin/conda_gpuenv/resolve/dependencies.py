@@ -227,13 +227,14 @@ def _add_pip(requirements: Requirements, line: str, machine: Machine) -> tuple[R
         wanted = FrameworkRequirement(info.companion_of, cuda=cuda)
         return requirements.with_extension(name, version).with_framework(wanted, asker, listed=True), ""
     framework, family = info.framework, info.family
-    if framework is None or name not in framework.distributions or (wheel and not family):
+    is_old_name = name.endswith("-gpu") and not family  # tensorflow-gpu has the versions of tensorflow
+    if framework is None or not (name in framework.distributions or is_old_name) or (wheel and not family):
         return requirements, line
     if wheel:
         wanted = FrameworkRequirement(framework, sources=WHEELS_ONLY, wheel=found.location)
         return requirements.with_framework(wanted, asker, listed=True), ""
     cuda_extras = found.cuda_extras
-    if not (family or cuda or cuda_extras or framework.name in requirements.frameworks):
+    if not (family or is_old_name or cuda or cuda_extras or framework.name in requirements.frameworks):
         return requirements, line  # a CPU twin, and nothing asks for the GPU build
     cuda = cuda or (family.cuda if family else None)
     wanted = FrameworkRequirement(framework, version, cuda=cuda)
