@@ -190,7 +190,11 @@ def _for_a_module(failure: ImportFailure, plan: Plan, spec: Spec, network: Netwo
     for line in (*known, *alike):
         requirement = parse_pip(line)
         guess = Inference(
-            pip_name(line), f"{failure.package} imports {module}.", _source(failure), line, module
+            pip_name(line),
+            f"{(failure.package, *failure.culprits)[-1]} imports {module}.",
+            _source(failure),
+            line,
+            module,
         )
         is_framework = requirement and (info := classify(requirement.name)) and info.framework
         if requirement and not is_framework and not is_met(guess, plan) and _holds(guess, spec, network):
