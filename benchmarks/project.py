@@ -18,7 +18,7 @@ RUNS, PACKAGES, MODULES = 5, 100, 49
 FUNCTION = (
     "def f{0}(x):\n    '''Scale it.'''\n    y = np.asarray(x) * {0}\n    return torch.as_tensor(y)\n\n\n"
 )
-READ = "from conda_gpuenv.project.loading import *; load_project({!r}, ReadOptions(adapt=True))"
+READ = "from conda_gpuenv.project.loading import *; load_spec({!r}, ReadOptions(adapt=True))"
 
 
 def _write_project(root: Path) -> None:

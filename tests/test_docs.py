@@ -21,7 +21,7 @@ from conda_gpuenv.lockfile import read_lock
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.record import read_record
-from conda_gpuenv.spec.loading import load_spec
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.storage import tomllib
 from support.packages import LINUX_WHEEL
 

@@ -11,7 +11,7 @@ from conda_gpuenv.cli import main
 from conda_gpuenv.lockfile import fingerprint, lock_text, read_lock, released_fingerprints
 from conda_gpuenv.models.machine import Capability
 from conda_gpuenv.prefix.record import RECORD_PATH, read_record, write_record
-from conda_gpuenv.spec.loading import load_spec
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.storage import tomllib
 
 HERE = Path(__file__).parent

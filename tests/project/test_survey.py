@@ -7,7 +7,7 @@ import pytest
 
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.spec import FolderBuild, ReadOptions
-from conda_gpuenv.project.loading import load_project
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.project.repository import check_out_submodules
 from conda_gpuenv.project.source_code import Need, imports_in
 from conda_gpuenv.project.tree import Tree
@@ -23,7 +23,7 @@ def readme(*commands, heading="Install"):
 
 @pytest.fixture
 def read(project):
-    return lambda files, **options: load_project(project.write(files), ReadOptions(**options))
+    return lambda files, **options: load_spec(project.write(files), ReadOptions(**options))
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_the_files_are_chosen_and_merged(read, files, pip, conda):
     spec = read(files)
     assert (list(spec.pip), list(spec.conda), spec.name, spec.inferred) == (pip, conda, "lab", ())
     assert spec.findings[0].message.startswith("Read ")
-    again = load_project(spec.file, spec.options)  # as an environment and a lock remember it
+    again = load_spec(spec.file, spec.options)  # as an environment and a lock remember it
     assert (again.pip, again.conda, again.builds) == (spec.pip, spec.conda, spec.builds)
 
 
@@ -137,10 +137,10 @@ def test_a_git_requirement_is_that_of_the_projects_day(project, upstream):
     url = f"git+{upstream.folder.as_uri()}"
     project.commit({"requirements.txt": f"{url}\nb @ {url}@main#subdirectory=b\nc @ {url}@v1"}, "2023-04-17")
     project.commit({"README.md": "A later word."}, "2026-01-01")
-    spec = load_project(project.folder, ReadOptions(adapt=True))
+    spec = load_spec(project.folder, ReadOptions(adapt=True))
     assert spec.day == date(2023, 4, 17)
     assert spec.pip == (f"{url}@{old}", f"b @ {url}@{old}#subdirectory=b", f"c @ {url}@v1")
-    assert load_project(project.folder).pip[0] == url
+    assert load_spec(project.folder).pip[0] == url
 
 
 def test_a_submodule_is_checked_out_at_its_commit_and_built(project, upstream):
@@ -151,11 +151,9 @@ def test_a_submodule_is_checked_out_at_its_commit_and_built(project, upstream):
     upstream.commit({"setup.py": "moved on"})
     clone = project.folder.with_name("clone")
     project.git("clone", "-q", ".", clone)
-    assert "submodule ops is not checked out" in said(load_project(clone, ReadOptions(adapt=True)))
+    assert "submodule ops is not checked out" in said(load_spec(clone, ReadOptions(adapt=True)))
     assert [finding.message for finding in check_out_submodules(clone)] == ["Checked out the submodule ops."]
-    assert load_project(clone, ReadOptions(adapt=True)).builds == (
-        FolderBuild("./ops", "op", "editable", True),
-    )
+    assert load_spec(clone, ReadOptions(adapt=True)).builds == (FolderBuild("./ops", "op", "editable", True),)
 
 
 INSTRUCTIONS = """\
@@ -298,7 +296,7 @@ def test_the_framework_of_the_models_gets_the_gpu(adapt):
 def test_the_projects_own_builds(adapt, project, files, build):
     spec = adapt(files)
     assert (spec.builds, spec.pip) == ((FolderBuild(*build, optional=True),) if build else (), ())
-    copy = load_project(project.write({"copy/spec.toml": copy_text(spec)}) / "copy")
+    copy = load_spec(project.write({"copy/spec.toml": copy_text(spec)}) / "copy")
     assert [os.path.normpath(spec.folder / each.path) for each in spec.builds] == [
         each.path for each in copy.builds
     ]
@@ -337,7 +335,7 @@ def test_another_projects_clone_is_a_requirement_if_its_host_is_the_projects_own
     project.commit({"README.md": readme(*own, *foreign), "needs.txt": "six"})
     assert "git+https://git.test/you/ops@v2 (README.md:9)" in said(adapt({}))
     project.git("remote", "add", "origin", "git@git.test:me/other-name")
-    assert load_project(project.folder, ReadOptions(adapt=True), offline=True).pip == (
+    assert load_spec(project.folder, ReadOptions(adapt=True), offline=True).pip == (
         "six",
         "git+https://git.test/you/ops@v2",
     )
@@ -348,3 +346,19 @@ def test_a_vendors_index_in_a_file_gives_the_cuda_and_is_left_to_the_plan(adapt)
     spec = adapt({"requirements.txt": lines})
     assert (spec.cuda.version, spec.sources.extra_index_urls) == ("==11.8.*", ())
     assert (spec.sources.find_links, spec.sources.vendor_indexes) == (("https://team.test/wheels",), None)
+
+
+def test_what_the_author_ran_overrules_a_list(read):
+    files = {
+        "environment.yml": "dependencies: [python=3.9, pip: ['idna[all]==3.6']]",
+        ".python-version": "3.11",
+    }
+    spec = read(files | {"uv.lock": '[[package]]\nname = "idna"\nversion = "3.4"'})
+    assert (spec.python, spec.pip, spec.constraints) == ("==3.11.*", ("idna[all]",), ("idna==3.4",))
+
+
+def test_a_variable_that_would_wreck_the_shell_is_refused_or_adapted(read, adapt):
+    files = {"environment.yml": "dependencies: [six]\nvariables: {PATH: /a, B: b}"}
+    with pytest.raises(Refusal, match="PATH"):
+        read(files)
+    assert adapt(files).variables == {"B": "b"}

@@ -4,7 +4,7 @@ import pytest
 
 from conda_gpuenv.cli import main
 from conda_gpuenv.models.findings import Refusal
-from conda_gpuenv.spec.loading import load_spec
+from conda_gpuenv.project.loading import load_spec
 
 
 @pytest.fixture

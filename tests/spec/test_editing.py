@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.spec.copying import copy_text
 from conda_gpuenv.spec.editors.toml_spec import SpecEditor
 from conda_gpuenv.spec.entries import Entry, entries_of, parse_package
-from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.spec.merging import COMPONENTS, CONDA, FRAMEWORKS, PIP, PYTHON
 
 ROOT = Path(__file__).parents[2]

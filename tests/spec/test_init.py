@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from conda_gpuenv.cli import main
 from conda_gpuenv.models.findings import note
-from conda_gpuenv.spec.loading import load_spec
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.spec.starter import starter_text
 from conda_gpuenv.storage import tomllib
 from support.sandbox import codes

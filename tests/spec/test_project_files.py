@@ -6,8 +6,8 @@ import pytest
 
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.spec import ReadOptions
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.project.unlisted import needed_frameworks
-from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.storage import tomllib
 
 PYPROJECT = """\

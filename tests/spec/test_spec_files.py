@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.spec import CudaSpec, FrameworkSpec, SourceSettings, Spec, TargetSpec
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.spec import documents, schema
-from conda_gpuenv.spec.loading import load_spec
 from conda_gpuenv.storage import tomllib
 
 ROOT = Path(__file__).parents[2]

@@ -99,7 +99,7 @@ def merge_file(outline: Outline, file: str, contents: FileContents) -> None:
         elif line and keys and not outline.allows(setting.key, line):
             overruled.append(setting.value)
         elif (setting.key, str(setting.value)) not in before and not keys & ({PIP, CONDA} - {setting.key}):
-            outline.set(setting.key, setting.value)
+            outline.set(setting.key, setting.value, file)
     outline.findings += contents.findings
     if overruled:
         message = f"Left out of {file}, because an earlier file asks otherwise: {', '.join(overruled)}."

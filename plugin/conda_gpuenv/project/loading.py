@@ -30,7 +30,7 @@ def read_project(
         if not specs:
             from conda_gpuenv.project.survey import survey  # a single file needs none of it
 
-            return survey(path, options, text)
+            return survey(path, options, text, allow_reserved=allow_reserved)
         file = specs[0]
     contents = read_contents(
         read_text(file) if text is None else text, file, options, allow_reserved=allow_reserved
@@ -40,7 +40,7 @@ def read_project(
     return file, contents
 
 
-def load_project(
+def load_spec(
     path: str | os.PathLike[str],
     options: ReadOptions = NO_FLAGS,
     *,

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from conda_gpuenv.models.findings import Severity, errors, note, printable, redact
-from conda_gpuenv.models.spec import Inference, ProjectImport, ReadOptions, Survey
+from conda_gpuenv.models.findings import Code, Severity, errors, note
+from conda_gpuenv.models.spec import Inference, ReadOptions, Survey
 from conda_gpuenv.project import author, needs, repository
 from conda_gpuenv.project.choosing import Choice, choose
 from conda_gpuenv.project.instructions import Instructions, read_instructions
-from conda_gpuenv.project.listed import OwnPackage, merge_file, note_named, package_contents, read_package
+from conda_gpuenv.project.listed import OwnPackage, merge_file, note_named, read_package
 from conda_gpuenv.project.outline import Outline, read_line
-from conda_gpuenv.project.own_builds import add_builds, compiles, extensions_of
-from conda_gpuenv.project.reach import Entry, Reach
-from conda_gpuenv.project.source_code import Import, Need
+from conda_gpuenv.project.own_builds import add_builds
+from conda_gpuenv.project.own_packages import merge_package, with_told_extras
+from conda_gpuenv.project.reach import Reach
 from conda_gpuenv.project.stated import add_stated, host_of
-from conda_gpuenv.project.tree import Tree, join, parent
+from conda_gpuenv.project.tree import Tree, parent
+from conda_gpuenv.project.trials import first_command, imports_to_check
+from conda_gpuenv.runtime.variables import left_out, settable
 from conda_gpuenv.spec.convert.draft import SpecDraft
 from conda_gpuenv.spec.convert.indexes import convert_sources
 from conda_gpuenv.spec.documents import read_text
@@ -28,11 +29,13 @@ from conda_gpuenv.spec.merging import PIP, settings_of
 from conda_gpuenv.spec.problems import invalid
 from conda_gpuenv.spec.readers.file_contents import FileContents
 from conda_gpuenv.spec.readers.kinds import read_contents, require_no_extras
-from conda_gpuenv.spec.requirements import split_marker
+from conda_gpuenv.spec.schema import validate
 from conda_gpuenv.wording import listed
 
 
-def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, FileContents]:
+def survey(
+    folder: Path, options: ReadOptions, text: str | None, *, allow_reserved: bool
+) -> tuple[Path, FileContents]:
     """Return the leading file, which need not exist, and the merged contents."""
     tree = Tree(folder)
     instructions = read_instructions(tree)
@@ -51,14 +54,14 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
     is_edited = {leading: text}
     parts = [_merge_list(outline, file, options, is_edited.get(file)) for file in choice.lists]
     for package in packages:
-        asked = _with_told_extras(outline, instructions, package, options)
-        parts.append(_merge_package(outline, package, asked, is_edited.get(package.file), choice))
+        asked = with_told_extras(outline, instructions, package, options)
+        parts.append(merge_package(outline, package, asked, is_edited.get(package.file), choice))
     given = [line for text in options.with_packages if (line := read_line(PIP, text))]
     for line in given:
         outline.note_listed(PIP, line)
     for home in dict.fromkeys((*choice.homes, "")):
         author.keep_python(outline, home)
-        author.keep_locked(outline, home, {line.name for line in given})
+        author.keep_locked(outline, home, {line.name for line in given}, choice.lists)
 
     found = Survey(tree.root, repository.project_day(tree.root, files))
     lists_packages = any(setting.key[0] != "sources" for setting in outline.settings) or bool(packages)
@@ -74,10 +77,16 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
         if files
         else f"the instructions and the code in {tree.root}"
     )
+    tables = outline.tables()
+    if (variables := tables.get("variables")) and not allow_reserved:
+        if options.adapt:
+            outline.findings += left_out(variables, Code.NOTE, Severity.WARNING)
+            tables["variables"] = settable(variables)
+        validate({"variables": tables["variables"]}, folder / leading)
     first = parts[0] if parts else FileContents("requirements", {})
     return folder / leading, replace(
         first,
-        tables=outline.tables(),
+        tables=tables,
         findings=(note(f"Read {taken}."), *outline.findings),
         hashes={key: hashes for part in parts for key, hashes in part.hashes.items()},
         project=next((part.project for part in parts if part.project), None),
@@ -90,7 +99,7 @@ def survey(folder: Path, options: ReadOptions, text: str | None) -> tuple[Path, 
 def _merge_list(outline: Outline, file: str, options: ReadOptions, text: str | None) -> FileContents:
     path = outline.tree.root / file
     contents = read_contents(
-        read_text(path) if text is None else text, path, ReadOptions(), allow_reserved=options.adapt
+        read_text(path) if text is None else text, path, ReadOptions(), allow_reserved=True
     )
     if options.adapt and errors(contents.findings):  # the imports will tell whether such a line is missed
         contents = replace(
@@ -101,71 +110,6 @@ def _merge_list(outline: Outline, file: str, options: ReadOptions, text: str | N
         )
     merge_file(outline, file, contents)
     return contents
-
-
-def _with_told_extras(
-    outline: Outline, instructions: Instructions, package: OwnPackage, options: ReadOptions
-) -> ReadOptions:
-    """The extras on the first line that installs the package. Later lines are for some users only."""
-    offered = set(map(canonicalize_name, package.extras))
-    steps = [
-        step for step in instructions.of("extra") if step.is_firm and canonicalize_name(step.value) in offered
-    ]
-    steps = [
-        step for step in steps if step.value in ("all", "full") or not needs.NOT_FOR_USERS.search(step.value)
-    ]
-    if options.extras or not options.adapt:
-        return options
-    first = [
-        step.line for step in instructions.of("folder") if step.is_firm and step.value == package.folder
-    ][:1]
-    told = [step for step in steps if step.line in first]
-    for step in told:
-        outline.infer(
-            f"{package.name}[{step.value}]", "The instructions install this extra.", step.line.source
-        )
-    return replace(options, extras=tuple(step.value for step in told))
-
-
-def _merge_package(
-    outline: Outline, package: OwnPackage, options: ReadOptions, text: str | None, choice: Choice
-) -> FileContents:
-    """Its dependencies are listed apart from its build if they can be, so that `--adapt` can move them."""
-    tree, path = outline.tree, outline.tree.root / package.file
-    lines = [
-        s for s, folder in outline.folders() if folder == package.folder and not split_marker(s.value)[1]
-    ]
-    if not options.adapt and not package.file.endswith(".toml") and (lines or not choice.lists):
-        contents = read_contents("", path, options)  # its build has the last word
-        if not lines:
-            merge_file(outline, package.file, contents)
-        return contents
-    extras = [extra for line in lines for extra in re.findall(r"[\w-]+", line.value.partition("[")[2])]
-    extras = [extra for extra in extras if extra in package.extras]
-    # A setup.py that cannot be read mostly opens the very file that has been read.
-    is_covered = bool(
-        choice.lists and package.name and not package.is_listed and not package.file.endswith(".toml")
-    )
-    package = replace(package, is_listed=package.is_listed or is_covered)
-    contents = package_contents(tree, package, replace(options, extras=(*options.extras, *extras)), text)
-    if contents.project:
-        outline.settings = [setting for setting in outline.settings if setting not in lines]
-    merge_file(outline, package.file, contents)
-    is_alone = not (options.adapt or choice.lists)
-    if not contents.project or (is_alone and path.parent == outline.folder):
-        return contents
-    if options.adapt or lines or not compiles(tree, package.folder):
-        outline.build(
-            contents.project,
-            package.folder,
-            "editable",
-            optional=not is_alone and (options.adapt or not lines),
-        )
-        if options.adapt and compiles(tree, package.folder):
-            outline.infer(
-                contents.project, "Its compiled modules are built.", join(package.folder, "setup.py")
-            )
-    return replace(contents, project=None)
 
 
 def _infer(
@@ -205,14 +149,12 @@ def _infer(
     needs.add_frameworks(outline, reach, instructions)
     needs.supply_imports(outline, reach, packages)
 
-    checks = [check for entry in entries for check in _checks(reach, entry)]
-    checks += [check for folder in needed for check in _checks_of_build(outline, reach, folder)]
     named = (Inference(name, "", each.source, each.line) for name, each in outline.named.items())
     return replace(
         found,
-        imports=tuple({(c.statement, c.folders): c for c in reversed(checks)}.values())[::-1],
+        imports=imports_to_check(outline, reach, entries, needed),
         named=tuple(named),
-        command=_first_command(instructions),
+        command=first_command(instructions),
     )
 
 
@@ -229,40 +171,3 @@ def _leave_vendors_to_the_plan(outline: Outline) -> None:
     )
     if len(draft.cuda) == 1 and not (has_cuda or outline.get("cuda", "version")):
         outline.set(("cuda", "version"), draft.cuda[0].wanted)
-
-
-def _checks(reach: Reach, entry: Entry) -> Iterator[ProjectImport]:
-    """The script's own imports, without the script. A package is imported itself."""
-    package = parent(entry.file).removeprefix(entry.folder).strip("/").split("/")
-    folders = (entry.folder, *entry.search_path)
-    imports = [each for each in entry.imports if each.need is Need.ALWAYS]
-    if entry.file.endswith("/__init__.py"):
-        imports.append(Import(".".join(package), (), Need.ALWAYS, 1))
-    for each in imports:
-        module = each.module.lstrip(".")
-        if dots := len(each.module) - len(module):
-            module = ".".join(filter(None, (*package[: len(package) - dots + 1], module)))
-        if module and module != "__future__":
-            statement = f"from {module} import {', '.join(each.names)}" if each.names else f"import {module}"
-            yield ProjectImport(statement, f"{entry.file}:{each.line}", (*folders, *reach.added_roots(entry)))
-
-
-def _checks_of_build(outline: Outline, reach: Reach, folder: str) -> Iterator[ProjectImport]:
-    """Many a setup.py swallows its compiler's failure."""
-    before = "".join(
-        f"{module}, " for module in ("torch",) if module in outline.tree.text(join(folder, "setup.py"))
-    )
-    for module in extensions_of(outline.tree, folder):
-        yield ProjectImport(f"import {before}{module}", join(folder, "setup.py"), ("", folder))
-
-
-def _first_command(instructions: Instructions) -> str:
-    steps = [step for step in instructions.of("run") if not step.line.file.endswith(".sh")]
-    for step in sorted(
-        steps, key=lambda step: (step.line.is_optional, step.line.is_installing and "test" in step.value)
-    )[:1]:
-        command = re.sub(r"^(?:\S*[$>]\s+)|\s+#.*", "", " ".join(step.line.text.split()))
-        return printable(
-            redact(f"cd {step.folder} && {command}" if step.folder and "cd " not in command else command)
-        )
-    return ""

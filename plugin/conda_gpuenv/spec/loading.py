@@ -1,4 +1,4 @@
-"""Load a Spec from a spec file, a project's own file or a recipe."""
+"""Make a Spec of what a file holds, or of a recipe."""
 
 from __future__ import annotations
 
@@ -9,34 +9,19 @@ from pathlib import Path
 
 from conda_gpuenv.models.findings import Refusal, errors
 from conda_gpuenv.models.spec import ReadOptions, Spec
-from conda_gpuenv.spec.documents import read_text
 from conda_gpuenv.spec.flags import apply_flags, with_absolute_paths
 from conda_gpuenv.spec.folders import environment_name, project_folder
 from conda_gpuenv.spec.merging import CHANNELS
 from conda_gpuenv.spec.problems import MAX_FINDINGS, invalid
 from conda_gpuenv.spec.ranges import ANY, specifier
 from conda_gpuenv.spec.readers.file_contents import FileContents
-from conda_gpuenv.spec.readers.kinds import KINDS, read_contents, require_no_extras
+from conda_gpuenv.spec.readers.kinds import KINDS, require_no_extras
 from conda_gpuenv.spec.readers.pyproject import required_python
 from conda_gpuenv.spec.recipes.locations import OnDisk
 from conda_gpuenv.spec.recipes.lookup import Recipe, RecipeFinder
 from conda_gpuenv.spec.resolving import Resolved, build_spec, concealed_options, resolve
 
 NO_FLAGS = ReadOptions()
-
-
-def load_spec(
-    path: str | os.PathLike[str],
-    options: ReadOptions = NO_FLAGS,
-    *,
-    recipe_sources: Iterable[str] = (),
-    offline: bool = False,
-    text: str | None = None,
-) -> Spec:
-    """Read a file of any kind that docs/projects.md lists. `text` stands in for its content."""
-    path = Path(os.path.expanduser(path))
-    contents = read_contents(read_text(path) if text is None else text, path, options)
-    return spec_of(path, contents, options, recipe_sources=recipe_sources, offline=offline)
 
 
 def spec_of(

@@ -23,7 +23,7 @@ from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.spec import Inference, ReadOptions, Spec
-from conda_gpuenv.project.loading import load_project
+from conda_gpuenv.project.loading import load_spec
 from conda_gpuenv.resolve.hashes import check_hashes, hashes_by_name
 from conda_gpuenv.resolve.locked import choose_locked_plan
 from conda_gpuenv.spec.loading import load_recipe
@@ -55,9 +55,7 @@ def read_spec(request: Request, text: str | None = None) -> Spec:
     sources, offline = request.settings.recipe_sources, request.settings.offline
     if request.recipe:
         return load_recipe(request.recipe, request.options, recipe_sources=sources, offline=offline)
-    return load_project(
-        str(request.file), request.options, recipe_sources=sources, offline=offline, text=text
-    )
+    return load_spec(str(request.file), request.options, recipe_sources=sources, offline=offline, text=text)
 
 
 class Planner:
