@@ -98,3 +98,22 @@ def test_an_inferred_nvcc_that_the_channels_lack_is_a_warning(workspace, project
     answer = workspace.ok("plan", "-f", folder, "--adapt", *AMPERE)
     assert list(answer["plans"][0]["frameworks"]) == ["paddle"]
     assert "the code that main.py:1 compiles will not run" in said(answer)
+
+
+def test_adapting_passes_over_the_nvcc_that_is_downloaded_past_the_mirror(workspace):
+    workspace.split_cuda("12.4")
+    for name, version in {
+        "cudatoolkit": "11.7.0",
+        "cudatoolkit-dev": "11.7.0",
+        "cuda-nvcc": "12.4.1",
+        "gxx_linux-64": "11.2",
+    }.items():
+        workspace.channel.add(name, version)
+    spec = workspace.spec('cuda = { version = "11.7", components = ["nvcc"] }')
+
+    def nvcc(driver):
+        return workspace.ok("plan", "-f", spec, "--adapt", "--gpu", "RTX 3060", "--driver", driver)["plans"][
+            0
+        ]["toolchain"]["nvcc"]
+
+    assert (nvcc("580"), nvcc("515")) == ("12.4.1", "11.7.0")

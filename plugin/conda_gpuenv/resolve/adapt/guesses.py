@@ -8,19 +8,29 @@ from conda_gpuenv.models.findings import Code, warning
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.resolve.conflicts import Conflict
+from conda_gpuenv.wording import listed
 
 
 def without_toolchain(spec: Spec, conflict: Conflict) -> Spec | None:
-    """The spec without the nvcc that was inferred, if the conflict is the lack of one."""
-    guesses = [each for each in spec.inferred if each.name == "nvcc"]
+    """If the conflict is the lack of nvcc: the spec without an inferred one, and without its operators."""
     lacks = [finding for finding in conflict.findings if finding.code is Code.TOOLCHAIN_MISMATCH]
-    if not (spec.cuda and guesses and lacks):
+    if not (lacks and spec.survey):
         return None
-    message = f"{lacks[0].message} So the code that {guesses[0].source} compiles will not run."
+    guesses = [each for each in spec.inferred if each.name == "nvcc"]
+    optional = (
+        [] if guesses else [build for build in spec.builds if build.optional]
+    )  # the first may be enough
+    operators = [build for build in optional if any((spec.folder / build.path).rglob("*.cu"))]
+    if not (guesses or operators):
+        return None
+    needing = listed([*(each.source for each in guesses), *(build.name for build in operators)])
+    message = f"{lacks[0].message} So the code that {needing} compiles will not run."
     hint = "Put an nvcc for that CUDA on PATH, or add a channel that has one with -c."
     return replace(
         spec,
-        cuda=replace(spec.cuda, components=tuple(name for name in spec.cuda.components if name != "nvcc")),
+        cuda=spec.cuda
+        and replace(spec.cuda, components=tuple(name for name in spec.cuda.components if name != "nvcc")),
+        builds=tuple(build for build in spec.builds if build not in operators),
         inferred=tuple(each for each in spec.inferred if each not in guesses),
     ).noting(warning(Code.TOOLCHAIN_MISMATCH, message, hint))
 

@@ -8,10 +8,11 @@ from itertools import groupby
 
 from conda_gpuenv.catalog.cuda import cuda_of_driver, majors, releases
 from conda_gpuenv.catalog.libraries import Component, components, cuda_selector, with_needs
+from conda_gpuenv.catalog.rules import judge_cuda
 from conda_gpuenv.catalog.supplies import CONDA_CUDNN, library_sources
 from conda_gpuenv.models.build import Source
-from conda_gpuenv.models.findings import Code
-from conda_gpuenv.models.plan import NoSolution
+from conda_gpuenv.models.findings import Code, errors
+from conda_gpuenv.models.plan import NoSolution, spec_name
 from conda_gpuenv.models.versions import at_least, major, numbers, series
 from conda_gpuenv.resolve.candidates.candidate import PYTORCH_CUDA
 from conda_gpuenv.resolve.cuda.build_set import BuildSet
@@ -152,10 +153,16 @@ class CudaProviders:
         for name, follows_cuda in (follows | {selector: True}).items():
             offered = {series(p.version) for p in self._finder.conda.packages(name) if numbers(p.version)}
             left = [cuda for cuda in cudas if cuda in offered or (offered and not follows_cuda)]
-            if not left:
+            if not left or (name == "cudatoolkit-dev" and self._does_without_downloads()):
                 raise self._not_offered("The conda channels have", [name], cudas)
             cudas = left
         return cudas
+
+    def _does_without_downloads(self) -> bool:
+        """cudatoolkit-dev fetches nvcc past every mirror and lock, so `--adapt` prefers CUDA 12."""
+        spec = self._requirements.spec
+        is_asked = "cudatoolkit-dev" in map(spec_name, spec.conda)
+        return spec.options.adapt and not is_asked and not errors(judge_cuda("12.0", self._machine))
 
     def _conda_specs(self, needed: Sequence[Component], cudas: list[str], selector: str) -> tuple[str, ...]:
         cuda_major = major(cudas[0])
