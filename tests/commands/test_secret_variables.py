@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from conda_gpuenv.runtime.secrets import SECRETS_FOLDER, is_secret
+from conda_gpuenv.prefix.record import RECORD_PATH
+from conda_gpuenv.prefix.wiring import wire
+from conda_gpuenv.runtime.secrets import is_secret
+from support.sandbox import codes
 from support.workspace import said
 
 SPEC = """[variables]
@@ -14,11 +17,13 @@ HF_TOKEN = "hush 'one'"
 TRACKER = "https://me:hush-two@tracker.example.org"
 TOKENIZERS_PARALLELISM = "false"
 """
-SECRETS = """HF_TOKEN=x1 PGPASSWORD=123456 AWS_SECRET_ACCESS_KEY=/a+b WANDB_API_KEY=abc DB_PASS=x GITHUB_PAT=x
+SECRETS = """HF_TOKEN=x1 PGPASSWORD=123456 AWS_SECRET_ACCESS_KEY=/aB+c WANDB_API_KEY=abc DB_PASS=x
 SERVICE_KEY=0123456789abcdef01234 HUB=hf_aB3aB3aB3aB3aB3aB3aB3a DB=postgres://me:pw@db/x DSN=host=a;Password=b
 FEED=https://example.org/?token=abc"""
 PUBLIC = """MAX_TOKENS=4096 EOS_TOKEN=</s> HF_HUB_DISABLE_IMPLICIT_TOKEN=1 SORT_KEY=name HF_TOKEN_PATH=/hf1
-GOOGLE_APPLICATION_CREDENTIALS=/etc/a.json REMOTE=ssh://me@example.org/x HF_TOKEN=${HF_TOKEN} BYPASS=all"""
+GOOGLE_APPLICATION_CREDENTIALS=/etc/a.json REMOTE=ssh://me@example.org/x HF_TOKEN=${HF_TOKEN}
+BYPASS=all TOKENIZERS_PARALLELISM=false MAX_TOKEN=512
+SSH_KEY_PATH=/x PRIVATE_KEY=~/.ssh/id_rsa USE_AUTH=basic"""
 
 
 @pytest.mark.parametrize(("texts", "expected"), [(SECRETS, True), (PUBLIC, False)])
@@ -36,18 +41,23 @@ def activated(workspace, name, **shell):
     return workspace.sandbox.run("bash", "-c", script, workspace.prefix, name, env=shell).stdout.strip()
 
 
-def test_the_environment_sets_them_from_private_files_and_follows_the_spec(workspace):
-    workspace.create(SPEC, ["--cpu"])
-    assert holding(workspace.prefix) == [f"{SECRETS_FOLDER}/HF_TOKEN", f"{SECRETS_FOLDER}/TRACKER"]
-    assert {path.stat().st_mode & 0o777 for path in (workspace.prefix / SECRETS_FOLDER).iterdir()} == {0o600}
-    assert activated(workspace, "HF_TOKEN") == "hush 'one'"
-    assert "hush" not in json.dumps(workspace.ok("init", "-p", workspace.prefix, "-d"))
+def test_the_environment_holds_none_and_the_install_says_so(workspace):
+    answer = workspace.create(SPEC, ["--cpu"])
+    assert codes(answer, "warning") == ["invalid-spec"] and "does not set HF_TOKEN, TRACKER" in said(answer)
+    assert holding(workspace.prefix) == [] and "hush" not in json.dumps(answer)
+    assert activated(workspace, "HF_TOKEN", HF_TOKEN="mine") == "mine"
+    workspace.spec('variables.HF_TOKEN = "${HF_TOKEN}"')
+    assert not codes(workspace.ok("update", "-p", workspace.prefix, "-y"), "warning")
 
-    workspace.spec(SPEC.replace("'one'", "three"))
-    workspace.ok("update", "-p", workspace.prefix, "-y")
-    assert activated(workspace, "HF_TOKEN") == "hush three"
-    workspace.spec("variables.OTHER = '1'")
-    workspace.ok("update", "-p", workspace.prefix, "-y")
+
+def test_a_released_environment_keeps_its_secret_until_it_is_updated(workspace):
+    workspace.create(SPEC, ["--cpu"])
+    record = workspace.prefix / RECORD_PATH
+    record.write_text(record.read_text().replace("${HF_TOKEN}", "hush"))
+    wire(workspace.prefix)
+    assert activated(workspace, "HF_TOKEN") == "hush"
+    assert "hush" not in json.dumps(workspace.ok("init", "-p", workspace.prefix, "-d"))
+    assert "does not set HF_TOKEN" in said(workspace.ok("update", "-p", workspace.prefix, "-y"))
     assert holding(workspace.prefix) == []
 
 
@@ -63,20 +73,15 @@ def test_a_lock_and_its_exports_hold_the_names_and_the_shell_gives_the_values(wo
         "mine",
     )
     assert activated(workspace, "TOKENIZERS_PARALLELISM") == "false"
-    # A new token leaves the lock up to date, and still reaches an environment that follows it.
-    workspace.spec(SPEC.replace("'one'", "three"))
-    workspace.ok("update", "-p", workspace.prefix, "-y")
-    assert activated(workspace, "HF_TOKEN") == "hush three"
 
 
-def test_a_released_lock_still_sets_its_secret_and_hands_it_on_to_no_export(workspace):
+def test_a_released_lock_hands_its_secret_on_to_no_file(workspace):
     workspace.ok("lock", "-f", workspace.spec(SPEC), "--cpu")
     lock = Path("spec.lock")
     lock.write_text(lock.read_text().replace("${HF_TOKEN}", "hush"))
     assert "hush" not in workspace.ok("export", "--lock", lock, "--format", "dockerfile")["text"]
-    assert workspace.from_lock()["success"]
-    assert activated(workspace, "HF_TOKEN") == "hush"
-    assert holding(workspace.prefix) == [f"{SECRETS_FOLDER}/HF_TOKEN"]
+    assert "does not set HF_TOKEN" in said(workspace.from_lock())
+    assert holding(workspace.prefix) == []
 
 
 def test_init_writes_the_name_alone(workspace):

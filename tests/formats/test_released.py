@@ -103,4 +103,4 @@ def test_a_record_is_written_back_as_it_was(tmp_path, name):
     (tmp_path / RECORD_PATH).parent.mkdir(parents=True)
     shutil.copy(HERE / name, tmp_path / RECORD_PATH)
     write_record(tmp_path / "copy", read_record(tmp_path))
-    assert (tmp_path / "copy" / RECORD_PATH).read_bytes() == without_password(HERE / name)
+    assert (tmp_path / "copy" / RECORD_PATH).read_bytes() == (HERE / name).read_bytes()

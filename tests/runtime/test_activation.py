@@ -13,8 +13,6 @@ from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.prefix.record import Record, write_record
 from conda_gpuenv.prefix.wiring import wire
 from conda_gpuenv.runtime.scripts import SCRIPT_NAME
-from conda_gpuenv.runtime.secrets import SECRETS_FOLDER
-from conda_gpuenv.storage import write_atomically
 from support.activation import TEXT, Session, make_prefix, random_steps
 from support.fakes import put
 from support.packages import Link
@@ -150,17 +148,6 @@ def test_a_name_that_would_be_code_is_refused(tmp_path):
     with pytest.raises(Refusal) as caught:
         wire(prefix)
     assert caught.value.findings[0].code is Code.INVALID_FILE
-
-
-@pytest.mark.parametrize("name", SHELLS)
-def test_a_variable_that_is_passed_at_run_time_comes_from_its_file_or_else_the_shell(tmp_path, name):
-    prefix = make_prefix(tmp_path / "it's a!b [x]*", {"NOTE": "${NOTE}", "ONLY_1": "${ONLY_1}"})
-    write_atomically(prefix / SECRETS_FOLDER / "NOTE", f"{TEXT}\n")
-    (tmp_path / "plain").symlink_to(prefix)
-    shell, steps = SHELLS[name], sourcing(name, "activate.d", "deactivate.d")
-    during, after = run_steps(shell, tmp_path, steps, {"ONLY_1": "mine", "CONDA_PREFIX": str(prefix)})
-    assert (during["NOTE"], during["ONLY_1"]) == (TEXT, "mine")
-    assert Session.ours(after) == {"ONLY_1": "mine"}
 
 
 @pytest.mark.skipif(os.path.exists("/sys/module/nvidia"), reason="the real driver would answer")

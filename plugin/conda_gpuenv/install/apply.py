@@ -35,6 +35,7 @@ from conda_gpuenv.prefix.environment import Environment, InstalledPackage
 from conda_gpuenv.prefix.pip_guard import written_files
 from conda_gpuenv.prefix.record import RECORD_PATH, Record, read_record, write_record
 from conda_gpuenv.prefix.wiring import outdated, remove_placeholders, wire
+from conda_gpuenv.runtime.secrets import unset_secrets
 from conda_gpuenv.storage import write_atomically, write_users_file
 from conda_gpuenv.wording import counted
 
@@ -77,7 +78,7 @@ class Installation:
                 installer.uninstall([wheel.name for wheel in todo.uninstall])
         if self._uses_conda:
             self._transact(todo)
-        findings = self._install(installer, todo)
+        findings = self._install(installer, todo) + unset_secrets(todo.record.variables)
         self._restore_kept(kept_paths)
         if lost := sorted(by_hand - set(Environment(self.prefix).distributions)):
             message = f"What you added with pip does not carry over to the new Python: {', '.join(lost)}."
@@ -196,9 +197,9 @@ class Installation:
                 names.append(name)
         self.journal.claim(f"{self.prefix}/{name}" for name in names)
 
-    def _wire(self, record: Record) -> list[Finding]:
-        self.journal.claim(outdated(Environment(self.prefix), record))
-        return wire(self.prefix, record=record)
+    def _wire(self) -> list[Finding]:
+        self.journal.claim(outdated(Environment(self.prefix)))
+        return wire(self.prefix)
 
     def _install(self, installer: Installer, todo: Changes) -> list[Finding]:
         packages = todo.install
@@ -207,7 +208,7 @@ class Installation:
                 install_wheels(installer, wheels, self.journal)
         if not Environment(self.prefix).is_virtualenv:
             write_record(self.prefix, todo.record)
-        findings = self._wire(todo.record)
+        findings = self._wire()
         for each in todo.repoint:
             from conda_gpuenv.install.built.portable import repoint  # slow to import
 
@@ -221,7 +222,7 @@ class Installation:
             builder = Builder(installer, self.journal, self.progress, todo.record, self.fetched, todo.rebuild)
             built = builder.install(sources)
             write_record(self.prefix, builder.record)
-            findings = self._wire(builder.record)
+            findings = self._wire()
         installed = Environment(self.prefix).wheels
         for package in packages:
             if package.optional and package.name not in installed:

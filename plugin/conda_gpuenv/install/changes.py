@@ -195,7 +195,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
         link=(*link, *relinked),
         uninstall=tuple(uninstall),
         install=tuple(install),
-        settings=_settings(old) != _settings(record) or bool(outdated(environment, record)),
+        settings=_settings(old) != _settings(record) or bool(outdated(environment)),
         kept=tuple(kept),
         unpruned=tuple(unpruned),
         forget=(*cloned, *(spec for spec in old.requested if spec not in record.requested)),

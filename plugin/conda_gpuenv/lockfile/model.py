@@ -63,15 +63,6 @@ class Lock:
         for part in self.parts.values():
             yield from part.targets.values()
 
-    def with_variables(self, variables: Mapping[str, str]) -> Lock:
-        """The lock with its spec's own variables, which know the values of secrets."""
-
-        def given(plans: Mapping[str, Plan]) -> dict[str, Plan]:
-            return {name: replace(plan, variables=variables) for name, plan in plans.items()}
-
-        parts = {name: replace(part, targets=given(part.targets)) for name, part in self.parts.items()}
-        return replace(self, targets=given(self.targets), parts=parts)
-
     def fits(self, spec: Spec) -> bool:
         return any(self.spec_sha256 == fingerprint(spec, cpu=cpu) for cpu in (False, True))
 

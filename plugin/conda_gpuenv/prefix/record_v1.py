@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import components
 from conda_gpuenv.models.machine import Capability, Gpu, Machine
-from conda_gpuenv.runtime.secrets import concealed
 
 if TYPE_CHECKING:
     from conda_gpuenv.prefix.record import Record
@@ -95,7 +94,7 @@ def load(data: Any) -> dict[str, Any]:
     if target := document["target"]:
         target["gpus"] = tuple(Gpu(Capability.parse(text)) for text in target["gpus"])
         document["target"] = Machine(**target)
-    return document | {"variables": concealed(document["variables"])}  # the first records held secrets
+    return document
 
 
 def _checked(value: Any, form: Any, where: str) -> Any:

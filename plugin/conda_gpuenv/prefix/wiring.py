@@ -35,7 +35,7 @@ from conda_gpuenv.runtime.loader.layout import (
 )
 from conda_gpuenv.runtime.loader.pip_guard import CONSTRAINTS
 from conda_gpuenv.runtime.scripts import SCRIPT_NAME, InPrefix, SearchPath, scripts
-from conda_gpuenv.runtime.secrets import SECRETS_FOLDER, Secret, passed_at_run_time
+from conda_gpuenv.runtime.secrets import literal
 from conda_gpuenv.runtime.variables import left_out, settable
 from conda_gpuenv.storage import write_atomically
 
@@ -45,24 +45,16 @@ _OPEN_THE_DRIVER = ("cuda", "numba", "pycuda", "triton", "warp")  # modules that
 Files = dict[str, bytes | Path]
 
 
-def wire(prefix: Path, record: Record | None = None) -> list[Finding]:
-    """Make the link folder, the scripts, the loader, the pins and the pip guard match the environment.
-
-    Only a `record` that comes from a spec has the values of secrets. The stored one leaves them as they are.
-    """
-    environment = Environment(prefix)
-    record = record or read_record(prefix) or Record()
+def wire(prefix: Path) -> list[Finding]:
+    """Make the link folder, the scripts, the loader, the pins and the pip guard match the environment."""
+    environment, record = Environment(prefix), read_record(prefix) or Record()
     findings = []
     for name, content in _changes(environment, record).items():
         path = environment.prefix / name
         if content is None:
             _remove(path)
         elif isinstance(content, bytes):
-            is_secret = name.startswith(SECRETS_FOLDER)
-            if is_secret:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(0o600)
-            write_atomically(path, content, keep_mode=is_secret)
+            write_atomically(path, content)
         elif not _link(path, content):
             message = f"The file system of {prefix} allows no symbolic links."
             hint = "Python finds the GPU libraries all the same. For other programs, use another file system."
@@ -71,9 +63,9 @@ def wire(prefix: Path, record: Record | None = None) -> list[Finding]:
     return [*findings, *left_out(record.variables, Code.INVALID_SPEC, Severity.WARNING)]
 
 
-def outdated(environment: Environment, record: Record | None = None, *, pip_guard: bool = True) -> list[Path]:
+def outdated(environment: Environment, *, pip_guard: bool = True) -> list[Path]:
     """The files that `wire` would write or remove. Without `pip_guard`, the guard counts as up to date."""
-    record = record or read_record(environment.prefix) or Record()
+    record = read_record(environment.prefix) or Record()
     return [environment.prefix / name for name in _changes(environment, record, pip_guard)]
 
 
@@ -113,9 +105,6 @@ def _changes(
         wanted |= _links(environment, libraries)
         wanted |= _scripts(environment, record, libraries.values(), is_guarded)
         wanted |= pin_files(prefix, record.pins)
-        variables, passed = record.variables.items(), passed_at_run_time(record.variables)
-        wanted |= {f"{SECRETS_FOLDER}/{n}": v.value.encode() for n, v in variables if isinstance(v, Secret)}
-        written += [path for path in prefix.glob(f"{SECRETS_FOLDER}/*") if path.name not in passed]
     stale = (path.relative_to(prefix).as_posix() for path in written)
     changed = {name: content for name, content in wanted.items() if content != _content(prefix / name)}
     return {**{name: None for name in stale if name not in wanted}, **changed}
@@ -141,7 +130,7 @@ def _remove(path: Path) -> None:
 def _content(path: Path) -> bytes | Path | None:
     if path.is_symlink():
         return path.readlink()
-    return path.read_bytes() if path.is_file() and os.access(path, os.R_OK) else None
+    return path.read_bytes() if path.is_file() else None
 
 
 def _link(path: Path, target: Path) -> bool:
@@ -198,7 +187,7 @@ def _scripts(environment: Environment, record: Record, paths: Collection[str], i
             for name, found in search_paths(environment).items()
             if found
         }
-    variables = {**toolkit, **settable(record.variables)}
+    variables = {**toolkit, **literal(settable(record.variables))}
     if is_guarded:
         variables |= uv_variables(environment, record)
     script = CHOOSER if chooser(environment) else ""

@@ -13,8 +13,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from conda_gpuenv.runtime.secrets import SECRETS_FOLDER, reference
-
 # Last to be activated and first to be deactivated, so that packages' own scripts see their own values.
 SCRIPT_NAME = "zz-conda-gpuenv"
 _PARTS = Path(__file__).parent / "shells"
@@ -63,7 +61,6 @@ class _Shell:
     assign: str
     save: str  # copies a variable that is set to {was}
     extend: str  # appends {was}, unless it is empty: an empty entry would mean the current folder
-    read: str  # sets a variable to the text of {file}, a path from the prefix, if that can be read
     choose: str = ""  # sets {name} to the folder in the prefix that the script {file} prints
     join: str = ""  # between the pieces of a value
     comment: str = "#"
@@ -83,7 +80,6 @@ _SHELLS = {
         assign="export {name}={value}",
         save='[ -z "${{{name}+set}}" ] || export {was}="${name}"',
         extend='[ -z "${{{was}-}}" ] || export {name}="${name}{separator}${was}"',
-        read='[ ! -r "$CONDA_PREFIX/{file}" ] || export {name}="$(cat "$CONDA_PREFIX/{file}")"',
         choose='export {name}="$CONDA_PREFIX/$(/bin/sh "$CONDA_PREFIX/{file}")"',
     ),
     "fish": _Shell(
@@ -92,7 +88,6 @@ _SHELLS = {
         assign="set -gx {name} {value}",
         save='set -q {name}; and set -gx {was} "${name}"',
         extend='test -z "${was}"; or set -gx {name} "${name}{separator}${was}"',
-        read='test ! -r "$CONDA_PREFIX/{file}"; or set -gx {name} (string collect <"$CONDA_PREFIX/{file}")',
         choose='set -gx {name} "$CONDA_PREFIX/"(/bin/sh "$CONDA_PREFIX/{file}")',
     ),
     "csh": _Shell(
@@ -102,7 +97,6 @@ _SHELLS = {
         # A one-line `if` would expand the variable before it tests for it.
         save="if ($?{name}) then\n  setenv {was} ${name}:q\nendif",
         extend='if ($?{was}) then\n  if (x${was}:q != x) setenv {name} ${name}:q"{separator}"${was}:q\nendif',
-        read='if (-r $CONDA_PREFIX:q/{file}) then\n  setenv {name} "`cat "\\$"CONDA_PREFIX:q/{file}`"\nendif',
         choose='setenv {name} $CONDA_PREFIX:q/"`/bin/sh "\\$"CONDA_PREFIX:q/{file}`"',
     ),
     "ps1": _Shell(
@@ -111,8 +105,6 @@ _SHELLS = {
         assign="$Env:{name} = {value}",
         save="if ($null -ne $Env:{name}) {{ $Env:{was} = $Env:{name} }}",
         extend="if ($Env:{was}) {{ $Env:{name} += '{separator}' + $Env:{was} }}",
-        read='try {{ $Env:{name} = [IO.File]::ReadAllText("$Env:CONDA_PREFIX/{file}").TrimEnd("`r", "`n") }} '
-        "catch {{}}",
         choose='$Env:{name} = "$Env:CONDA_PREFIX/" + (& /bin/sh "$Env:CONDA_PREFIX/{file}")',
         join=" + ",
         encoding="utf-8-sig",  # without the mark, Windows PowerShell reads the local code page
@@ -123,8 +115,6 @@ _SHELLS = {
         assign='set "{name}={value}"',
         save="call :copy {name} {was}",
         extend='if defined {was} set "{name}=%{name}%{separator}%{was}%"',
-        read='if exist "%CONDA_PREFIX%/{file}" for /f "usebackq delims=" %%V in ("%CONDA_PREFIX%/{file}") '
-        'do set "{name}=%%V"',
         comment="@rem",
     ),
 }
@@ -142,8 +132,6 @@ def _set_variables(shell: _Shell, variables: Mapping[str, str | SearchPath]) -> 
         if isinstance(value, SearchPath):
             lines.append(shell.set(name, *_joined(value.folders, value.separator)))
             lines.append(shell.extend.format(name=name, was=was, separator=value.separator))
-        elif value == reference(name):
-            lines.append(shell.read.format(name=name, file=f"{SECRETS_FOLDER}/{name}"))
         else:
             lines.append(shell.set(name, value))
     return lines

@@ -94,7 +94,6 @@ def planner_from_origin(
         planner.notes.append(_gone(origin.file, file))
     if locked and _only_picks_parts(request.options, locked):
         if file != origin.file or _still_fits(locked, planner):
-            locked = locked.with_variables(planner.spec.variables) if file == origin.file else locked
             following = request.with_options(parts if locked.reading else ReadOptions())
             return Planner(replace(following, lock=origin.lock), progress, locked)
         message = f"{origin.lock} no longer fits {file}, so the spec is used."

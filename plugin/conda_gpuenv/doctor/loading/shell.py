@@ -18,7 +18,7 @@ from conda_gpuenv.prefix.record import Record
 from conda_gpuenv.runtime.loader.layout import LINK_FOLDER
 from conda_gpuenv.runtime.loader.trigger import SWITCH
 from conda_gpuenv.runtime.scripts import SCRIPT_NAME
-from conda_gpuenv.runtime.secrets import values_in
+from conda_gpuenv.runtime.secrets import literal
 from conda_gpuenv.runtime.variables import settable
 from conda_gpuenv.text import decode
 from conda_gpuenv.wording import command
@@ -152,7 +152,7 @@ class Shell:
         assignments += [s for script in self._scripts(prefix) for s in self._apply(script, self.variables)]
         if (prefix / "etc/conda/activate.d" / f"{SCRIPT_NAME}.sh").is_file():
             if record:
-                self.variables |= values_in(prefix, settable(record.variables))
+                self.variables |= literal(settable(record.variables))
             if (prefix / LINK_FOLDER).is_dir():
                 self._set_path([prefix / LINK_FOLDER, *self.folders])
         return assignments
