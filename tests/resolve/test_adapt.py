@@ -172,8 +172,10 @@ def test_init_writes_the_result_as_a_spec_that_needs_no_flag(stocked):
     assert [versions[name] for name in ("torch", "torchvision", "lib")] == ["2.8.0", "0.23.0", "1.0"]
 
 
-@pytest.mark.parametrize("pin", ["", "hub==2.0"])
-def test_a_failed_import_takes_the_release_that_has_the_name_and_says_so(workspace, pin):
+@pytest.mark.parametrize(("pin", "planned"), [("", "1.0"), ("hub==2.0", "2.0")])
+def test_a_failed_import_takes_the_other_package_from_its_own_day_unless_that_is_pinned(
+    workspace, pin, planned
+):
     files = {"app/__init__.py": "from hub import cached_download"}
     workspace.index.add("app", "1.0", files, requires=["hub"], day="2022-06-01")
     workspace.index.add("hub", "1.0", {"hub/__init__.py": "cached_download = 1"}, day="2022-01-01")
@@ -182,9 +184,8 @@ def test_a_failed_import_takes_the_release_that_has_the_name_and_says_so(workspa
     flags = ("--adapt", "--as-of", "2024-06-01", "-y", "-p", workspace.prefix, *AMPERE)
     status, printed = workspace.text("create", "-f", file, *flags)
     assert status == 0
-    assert workspace.output("from importlib.metadata import version; print(version('hub'))") == "1.0"
-    assert "is ready" in printed.out
-    assert "hub 2.0 lacks hub.cached_download" in printed.out
+    assert workspace.output("from importlib.metadata import version; print(version('hub'))") == planned
+    assert ("is ready" in printed.out) == (not pin)
 
 
 def test_a_lock_written_with_the_flag_remembers_it_and_leads_back_to_its_file(stocked):

@@ -45,7 +45,8 @@ def test_a_conda_dependency_makes_its_framework_come_from_conda(workspace):
     plan = workspace.plan(TORCH + needs)
     assert (plan["frameworks"]["torch"]["source"], names(plan, "pip")) == ("conda", {"timm": "1.0"})
     code, text = workspace.refusal('frameworks.torch = { source = "pypi" }\n' + needs)
-    assert (code, "frameworks.torch.source" in text) == ("unsatisfiable", True)
+    assert (code, "frameworks.torch asks for torch from pypi" in text) == ("unsatisfiable", True)
+    assert 'frameworks.torch = "2.3" gives torch 2.3.1' in text
 
 
 def test_a_dependency_that_caps_the_framework_holds_it_back(workspace):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from conda_gpuenv.models.findings import Code, Finding
 from conda_gpuenv.resolve.conflicts import Conflict, Kind, Unsolvable
+from conda_gpuenv.resolve.uv.problems import is_cache_fault
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from support.packages import LINUX_WHEEL
 from support.workspace import AMPERE, names, said
@@ -173,3 +174,35 @@ def test_a_release_whose_wheels_are_gone_is_not_compiled_for_its_day(workspace, 
     sdist("video", "0.0.1-900")  # as old setuptools wrote a post-release
     plan = workspace.plan('dependencies.pip = ["video>1"]', (*AMPERE, "--as-of", "2021-01-01"))
     assert names(plan)["video"] == "3"
+
+
+@pytest.mark.parametrize("flags", [(), ("--adapt",)])
+def test_a_python_too_old_for_us_is_refused_or_raised(workspace, flags):
+    workspace.channel.add("python", "3.5.6")
+    workspace.channel.add("tool", "1")
+    file = workspace.spec("dependencies: [python=3.5, tool]", "environment.yml")
+    answer = workspace.run("plan", "-f", file, "--cpu", *flags)
+    assert answer["success"] == bool(flags)
+    assert flags or "not for 3.5" in said(answer)
+
+
+def test_a_source_that_adapt_gives_up_is_reported(workspace):
+    workspace.torch("2.8.0")
+    file = workspace.spec('frameworks.torch = { version = "2.8", source = "conda" }')
+    [change] = workspace.ok("plan", "-f", file, "--adapt", *AMPERE)["plans"][0]["adapted"]
+    assert change["reason"] == "No build from conda fits, so it comes from pypi."
+
+
+def test_a_conflict_that_mentions_cachetools_does_not_bypass_uvs_cache():
+    assert not is_cache_fault(1, "No solution found: you require cachetools<2 and diskcache>9")
+    assert is_cache_fault(1, "Failed to read from the distribution cache")
+
+
+def test_a_release_is_passed_over_whose_dependency_cannot_be_had_two_steps_down(workspace):
+    for version in "12":
+        workspace.wheel("base", version, day="2020-01-01")
+    for version in "123":
+        workspace.wheel("middle", version, f"base>={min(version, '2')}", day="2020-01-01")
+        workspace.wheel("top", version, f"middle>={version}", day="2020-01-01")
+    log = log_of(workspace, 'dependencies.pip = ["top", "base==1"]', "--as-of", "2021-01-01")
+    assert "no solution" not in log

@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from conda_gpuenv.credentials import redact
-from conda_gpuenv.indexes.index import configured_files
-from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.indexes.network import (
     Network,
     linux_bundle,
@@ -88,26 +86,6 @@ def _require_answers(settings: IndexSettings, requirements: str) -> None:
     for url in set() if settings.offline else set(map(redact, _FILE_URL.findall(requirements))) - _answering:
         Network(settings).get(url, {"Range": "bytes=0-0"}, accept=range(400, 600)).close()
         _answering.add(url)
-
-
-def check_indexes(network: Network, complaint: str) -> None:
-    """Refuse if an index is the cause of uv's failure.
-
-    uv takes a refusal or a login page for a missing package or a damaged wheel. Our own reader does not.
-    """
-    complaint = " ".join(complaint.split())
-    if absent := re.search(
-        r"([\w.-]+) was not found in|there (?:are|is) no versions? of ([\w.-]+)", complaint
-    ):
-        configured_files(network, absent[1] or absent[2])
-    if damaged := re.search(r"([\w.-]+)==(\S+) has (?:an )?invalid", complaint):
-        files = configured_files(network, damaged[1])
-        for wheel in [file for file in files if f"-{damaged[2]}-" in file.filename][:1]:
-            try:
-                read_metadata(network, wheel)
-            except Refusal as refusal:
-                if refusal.findings[0].code is Code.SOURCE_UNREACHABLE:
-                    raise
 
 
 def _find_uv() -> str:

@@ -26,7 +26,7 @@ Files = tuple[str, ...]  # the identities of one build's files
 class Selection:
     """What the pip dependencies resolve to when nothing but the frameworks' versions restricts them."""
 
-    python: str = ""  # a series; empty where uv was not asked, or found nothing
+    python: str = ""  # a series
     versions: Mapping[str, Version] = field(default_factory=dict)  # stubs too
     packages: tuple[PipPackage, ...] = ()
 
@@ -46,9 +46,11 @@ class Constraints:
     # What the solvers chose, before any build was:
     conda_alone: tuple[CondaPackage, ...] | None = None
     selection: Selection | None = None
+    may_select: bool = True  # false once uv has found no selection
     packages: tuple[Build, ...] = ()  # the other GPU packages, which the builds must suit
     guesses: frozenset[Build] = frozenset()  # measured releases that have stood in for later ones
     may_guess: bool = True
+    with_extras: frozenset[str] = frozenset()  # conda's packages that a wheel asks for with an extra
 
     system: Mapping[str, Constraint] = field(default_factory=dict)  # what wheels expect of the system
 
@@ -65,4 +67,3 @@ class Constraints:
     struck_pythons: frozenset[str] = frozenset()
     struck_providers: int = 0
     bounds: Mapping[str, SpecifierSet] = field(default_factory=dict)  # what wheels need of conda's packages
-    with_extras: frozenset[str] = frozenset()  # conda's packages that a wheel asks for with an extra

@@ -12,7 +12,7 @@ from conda_gpuenv.resolve.problem import Problem
 
 log = logging.getLogger(__name__)
 
-# Gives the problem to attempt next, or None if it does not apply. It never gives the same one twice.
+# Gives the problem to attempt next, or None if it does not apply.
 Remedy = Callable[[Attempt, Conflict], Problem | None]
 
 
@@ -23,7 +23,8 @@ def search(problem: Problem, remedies: Sequence[Remedy]) -> Attempt:
         if is_out_of_time(problem):
             break
         for remedy in remedies:
-            if changed := remedy(attempt, conflict):
+            changed = remedy(attempt, conflict)
+            if changed and changed.constraints != attempt.problem.constraints:
                 break
         else:
             break

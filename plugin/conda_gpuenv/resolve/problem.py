@@ -49,12 +49,27 @@ class Problem:
         """The problem with some of its constraints replaced."""
         return replace(self, constraints=replace(self.constraints, **changes))
 
+    def from_the_best_provider(self, **changes: Any) -> Problem:
+        """Likewise, for a change after which a source of CUDA that failed may work."""
+        return self.having(struck_providers=0, bounds={}, **changes)
+
+    def from_the_best_python(self, **changes: Any) -> Problem:
+        return self.from_the_best_provider(struck_pythons=frozenset(), **changes)
+
     def anew(self, required: Requirements, **changes: Any) -> Problem:
         """The problem with other requirements, and without what was learnt under the present ones."""
         old = self.constraints
         limits = tuple(limit for limit in old.limits if limit.origin in (Origin.BUILD, Origin.IMPORT))
-        kept = Constraints(required, required, old.loosened, limits, old.may_warn, may_guess=old.may_guess)
-        kept = replace(kept, only_binary=old.unbuildable, unbuildable=old.unbuildable)
+        kept = Constraints(
+            start=required,
+            required=required,
+            loosened=old.loosened,
+            limits=limits,
+            may_warn=old.may_warn,
+            may_guess=old.may_guess,
+            only_binary=old.unbuildable,
+            unbuildable=old.unbuildable,
+        )
         return replace(self, constraints=replace(kept, **changes))
 
     def limits(self, manager: Manager) -> list[str]:

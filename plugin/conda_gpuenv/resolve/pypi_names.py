@@ -11,6 +11,8 @@ from packaging.version import InvalidVersion, Version
 from conda_gpuenv.catalog import read_data
 from conda_gpuenv.models.plan import CondaPackage
 
+NUMPY = "numpy"  # compiled packages from conda and from PyPI link to it alike, and declare no upper bound
+
 
 @cache
 def _renamed() -> dict[str, list[str]]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from conda_gpuenv.catalog.classify import library_wheel
 from conda_gpuenv.models.constraints import Constraint, Origin
 from conda_gpuenv.models.findings import Code, warning
 from conda_gpuenv.resolve.attempt.builds import files_of
 from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.conflicts import CHOSEN, PYTHON, Conflict, Kind
-from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.problem import Problem
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.sources.declared import read_folder
@@ -25,7 +25,9 @@ def take_the_lesson(attempt: Attempt, conflict: Conflict) -> Problem | None:
 def take_a_wheel(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """In place of an sdist that fails to give its requirements."""
     problem, constraints = attempt.problem, attempt.problem.constraints
-    failed = conflict.packages - {PYTHON} - constraints.unbuildable if conflict.version else frozenset()
+    if not conflict.version or take_another_python(attempt, conflict):
+        return None
+    failed = conflict.packages - {PYTHON}
     releases = (release for name in failed for release in releases_of(problem.finder.network, name).values())
     if not any(file.filename.endswith(".whl") for release in releases for file in release.files):
         return None
@@ -35,10 +37,9 @@ def take_a_wheel(attempt: Attempt, conflict: Conflict) -> Problem | None:
 
 
 def take_cuda_from_elsewhere(attempt: Attempt, conflict: Conflict) -> Problem | None:
-    applies = conflict.kind in (Kind.PROVIDER, Kind.CONDA, Kind.FILES) or conflict.involves(Origin.CUDA)
-    # The framework's wheel asks for NVIDIA's by itself, so the source matters wherever it takes part.
-    applies = applies or conflict.involves(Origin.FRAMEWORK, Origin.CONDA)
-    if not applies or next(attempt.other_providers, None) is None:
+    is_about_cuda = conflict.involves(Origin.CUDA) or any(map(library_wheel, conflict.packages))
+    applies = is_about_cuda or conflict.kind in (Kind.PROVIDER, Kind.CONDA, Kind.FILES)
+    if not (applies and attempt.has_another_provider):
         return None
     return attempt.problem.having(
         struck_providers=attempt.problem.constraints.struck_providers + 1, bounds={}
@@ -51,16 +52,16 @@ def take_another_python(attempt: Attempt, conflict: Conflict) -> Problem | None:
     if not applies or conflict.kind is Kind.CONDA or len(attempt.pythons) < 2 or _selection_failed(attempt):
         return None
     struck = attempt.problem.constraints.struck_pythons | {attempt.pythons[0]}
-    return attempt.problem.having(struck_pythons=struck, struck_providers=0, bounds={})
+    return attempt.problem.from_the_best_provider(struck_pythons=struck)
 
 
 def compile_from_source(attempt: Attempt, conflict: Conflict) -> Problem | None:
     constraints = attempt.problem.constraints
-    names = conflict.packages & constraints.only_binary - constraints.unbuildable
+    names = conflict.packages & (constraints.only_binary - constraints.unbuildable)
     if conflict.kind is not Kind.WHEELS or not names:
         return None
     only_binary, may_compile = constraints.only_binary - names, constraints.may_compile | names
-    return _from_the_best_python(attempt.problem.having(only_binary=only_binary, may_compile=may_compile))
+    return attempt.problem.from_the_best_python(only_binary=only_binary, may_compile=may_compile)
 
 
 def skip_the_release(attempt: Attempt, conflict: Conflict) -> Problem | None:
@@ -70,14 +71,14 @@ def skip_the_release(attempt: Attempt, conflict: Conflict) -> Problem | None:
     if not conflict.version or len(skipped) + 1 >= _MAX_FAILED_BUILDS:
         return None
     limit = Constraint("pip", f"{name}!={conflict.version}", Origin.BUILD, "a build that failed")
-    return _from_the_best_python(attempt.problem.having(limits=(*limits, limit)))
+    return attempt.problem.from_the_best_python(limits=(*limits, limit))
 
 
 def solve_without_a_selection(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """The selection cannot see what conda brings with the builds, so a full solve must confirm it."""
     if attempt.build_set or conflict.kind is not Kind.WHEELS:
         return None
-    return _from_the_best_python(attempt.problem.having(selection=Selection()))
+    return attempt.problem.from_the_best_python(selection=None, may_select=False)
 
 
 def take_other_builds(attempt: Attempt, conflict: Conflict) -> Problem | None:
@@ -86,10 +87,10 @@ def take_other_builds(attempt: Attempt, conflict: Conflict) -> Problem | None:
     if attempt.build_set is None or (is_the_wheels and (_selection_failed(attempt) or not is_theirs)):
         return None
     struck = {**attempt.problem.constraints.struck_sets, files_of(attempt.build_set.candidates): conflict}
-    return _from_the_best_python(attempt.problem.having(struck_sets=struck))
+    return attempt.problem.from_the_best_python(struck_sets=struck)
 
 
-def drop_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | None:
+def stop_guessing_at_new_releases(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """A guess may steer a plan, and never refuse one."""
     constraints = attempt.problem.constraints
     return attempt.problem.anew(constraints.start, may_guess=False) if constraints.guesses else None
@@ -97,10 +98,8 @@ def drop_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | None:
 
 def leave_optional_builds_out(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """Those with CUDA code, where no CUDA that the request allows has an nvcc."""
-    start, outcomes = (
-        attempt.problem.constraints.start,
-        [each.outcome for each in (*attempt.earlier, attempt)],
-    )
+    start = attempt.problem.constraints.start
+    outcomes = [each.outcome for each in (*attempt.earlier, attempt)]
     if not any(f.code is Code.TOOLCHAIN_MISMATCH for outcome in outcomes for f in outcome.findings):
         return None
     spec = start.spec
@@ -119,12 +118,8 @@ def leave_optional_builds_out(attempt: Attempt, conflict: Conflict) -> Problem |
 
 
 def _selection_failed(attempt: Attempt) -> bool:
-    """Then uv has been offered every build and every Python."""
-    return attempt.problem.constraints.selection == Selection()
-
-
-def _from_the_best_python(problem: Problem) -> Problem:
-    return problem.having(struck_pythons=frozenset(), struck_providers=0, bounds={})
+    """Then uv has been offered every build, and every Python that its conflicts gave cause for."""
+    return not attempt.problem.constraints.may_select
 
 
 # The remedies that cost the user nothing, and then those that cost something, the mildest first.
@@ -135,6 +130,6 @@ COSTLY = (
     skip_the_release,
     solve_without_a_selection,
     take_other_builds,
-    drop_the_guesses,
+    stop_guessing_at_new_releases,
 )
 AS_WRITTEN = (*FREE, *COSTLY, leave_optional_builds_out)

@@ -10,11 +10,12 @@ from packaging.specifiers import SpecifierSet
 
 from conda_gpuenv.catalog.frameworks import Framework
 from conda_gpuenv.models.build import Build
-from conda_gpuenv.models.findings import Code, Finding, Refusal, note
+from conda_gpuenv.models.findings import Code, Finding, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import spec_name
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.resolve.as_of import AsOf
+from conda_gpuenv.resolve.conflicts import Conflict, Kind, Unsolvable
 
 ANY_SOURCE = frozenset({"conda", "pypi", "vendor"})
 CONDA_ONLY = frozenset({"conda"})
@@ -121,7 +122,7 @@ class Requirements:
             if self.spec.kind != "spec":
                 message = f"{self.spec.file}: {asker} needs {new}, and another entry needs {old}."
                 hint = f"List {new.framework.title} and its companions either for conda or for pip."
-            raise Refusal.of(Code.UNSATISFIABLE, message, hint)
+            raise Unsolvable(Conflict(Kind.BUILDS, (Finding(Code.UNSATISFIABLE, message, hint),)))
         both = FrameworkRequirement(
             new.framework,
             old.version & new.version,

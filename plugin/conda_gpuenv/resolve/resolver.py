@@ -19,7 +19,7 @@ from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import Plan, Preferences
 from conda_gpuenv.models.spec import Spec
-from conda_gpuenv.resolve.adapt.guesses import with_guesses, without_toolchain
+from conda_gpuenv.resolve.adapt.guesses import with_guesses
 from conda_gpuenv.resolve.adapt.imports import nearer_day
 from conda_gpuenv.resolve.adapt.pins import adapted_spec
 from conda_gpuenv.resolve.adapt.reasons import adaptations
@@ -56,6 +56,7 @@ class Resolver:
         self.learnt: list[Constraint] = []  # from builds and imports; each later plan obeys them
         self._ask_vendors = ask_vendors
         self._uv = UvSolver(network, spec.folder, spec.file_rules)
+        self._written: dict[Machine, Requirements] = {}  # less what was inferred and cannot be had there
         self._finders: dict[str, CandidateFinder] = {}  # by platform
 
     def resolve(self, machine: Machine, preferences: Preferences | None = None) -> Plan:
@@ -70,13 +71,12 @@ class Resolver:
         last, plan = _best_plan(problem, adapt=adapt)
         unreachable = problem.finder.vendors.unreachable.values()
         compat = list(compat_notes(self.spec, problem.machine))
-        if plan is None and adapt and (plainer := without_toolchain(self.spec, main_conflict(last))):
-            self.spec = plainer
-            return self.resolve(machine, preferences)
         if plan is None:
             raise Refusal(*self._causes(last), *compat, *unreachable, *self._skipped_vendors(problem.written))
+        written = self._written[machine] = last.problem.written
         findings = (
             *plan.findings,
+            *(finding for finding in written.spec.findings if finding not in self.spec.findings),
             *self._notes_on_the_day(plan, problem.written.as_of.day),
             *check_hashes(plan, adapted_spec(problem.written, plan) if plan.adapted else self.spec),
             *unplanned_frameworks(plan, self.spec),
@@ -85,11 +85,11 @@ class Resolver:
             *unmeasured_note(plan),
             *unreachable,
         )
-        return with_guesses(replace(plan, findings=findings), self.spec)
+        return with_guesses(replace(plan, findings=findings), written.spec)
 
     def adapted_spec(self, plan: Plan) -> Spec:
         """The spec that gives an adapted plan without `--adapt`."""
-        return adapted_spec(self._problem(plan.target, Preferences(), adapt=True).written, plan)
+        return adapted_spec(self._written[plan.target], plan)
 
     def learn_from_import(self, involved: Sequence[str], error: str, plan: Plan) -> None:
         """Let the next plan take releases of about one date for the packages in a failed import."""

@@ -21,14 +21,21 @@ class Wish(NamedTuple):
 
 
 def solve_wishing(
-    solve: Callable[[Sequence[str]], _Solution], wishes: Sequence[Wish]
+    solve: Callable[[Sequence[str]], _Solution],
+    wishes: Sequence[Wish],
+    is_met: Callable[[_Solution, Wish], bool] = lambda solution, wish: False,
 ) -> tuple[_Solution, list[str]]:
-    """Return a solution and the lines that it meets. Of two wishes that clash, the earlier is met."""
+    """Return a solution and the lines that it meets. Of two wishes that clash, the earlier is met.
+
+    `is_met` spares the solves for wishes that a solution meets by itself.
+    """
     kept, lines = list(wishes), [wish.line for wish in wishes]
     while isinstance(solution := _outcome(solve, lines), Unsolvable):
         unnamed = [wish for wish in kept if not solution.conflict.names(wish.name)]
         if unnamed == kept:
             raise solution
+        if len(kept) < len(wishes):  # a second conflict: see whether any wish is to blame at all
+            solve(())
         kept, lines = unnamed, [wish.line for wish in unnamed]
 
     def pinning(*more: str) -> _Solution:
@@ -37,7 +44,9 @@ def solve_wishing(
     groups = [[wish for wish in wishes if wish not in kept]]
     while groups and (group := groups.pop()):
         more = [wish.line for wish in group]
-        if not isinstance(found := _outcome(solve, [*lines, *more]), Unsolvable):
+        if all(is_met(solution, wish) for wish in group):
+            lines += more
+        elif not isinstance(found := _outcome(solve, [*lines, *more]), Unsolvable):
             solution, lines = found, [*lines, *more]
         elif len(group) > 1:
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]

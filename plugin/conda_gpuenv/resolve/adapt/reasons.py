@@ -33,6 +33,9 @@ def adaptations(plan: Plan, attempt: Attempt) -> tuple[Adaptation, ...]:
 def _reason(pin: Pin, change: Change, plan: Plan, attempt: Attempt) -> str:
     problem, build = attempt.problem, plan.frameworks.get(pin.framework)
     if pin.is_met_by(plan):
+        asked = problem.written.spec.frameworks[pin.name].source if pin.key == "frameworks" else "any"
+        if build and asked not in ("any", build.source):
+            return f"No build from {asked} fits, so it comes from {build.source}."
         if pin.role is Role.FRAMEWORK and pin.key == "conda" and build and build.source != "conda":
             return f"The channels have no build that fits, so it comes as a wheel. {change.reason}".strip()
         return change.reason if pin.role is Role.OTHER and change.move else ""

@@ -17,6 +17,7 @@ from conda_gpuenv.resolve.adapt.availability import (
     other_source,
     unavailable,
 )
+from conda_gpuenv.resolve.adapt.guesses import without_toolchain
 from conda_gpuenv.resolve.adapt.pins import ANY_VERSION, Change, Pin, Role, changed, pins_of
 from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind
@@ -51,7 +52,8 @@ def loosen_the_pins(attempt: Attempt, conflict: Conflict) -> Problem | None:
 
 def take_a_later_patch_of_python(attempt: Attempt, conflict: Conflict) -> Problem | None:
     [pin] = _pins(attempt.problem, Role.PYTHON)
-    patches = [numbers(clause.version) for clause in pin.versions if len(numbers(clause.version)) > 2]
+    exact = [numbers(clause.version) for clause in pin.versions if clause.operator == "=="]
+    patches = [version for version in exact if len(version) > 2]
     if not (patches and conflict.names(PYTHON)) or pin in attempt.problem.constraints.loosened:
         return None
     python = "{}.{}".format(*patches[0])
@@ -112,11 +114,11 @@ def loosen_the_pins_anyway(attempt: Attempt, conflict: Conflict) -> Problem | No
     return _changing(problem, _loosening(problem, pins) | _loosening(problem, named, cause.message))
 
 
-def leave_out_a_guess_that_fails_to_build(attempt: Attempt, conflict: Conflict) -> Problem | None:
-    return leave_out_the_guesses(attempt, conflict) if conflict.kind is Kind.SOURCE else None
+def leave_out_what_was_inferred_and_fails_to_build(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    return leave_out_what_was_inferred(attempt, conflict) if conflict.kind is Kind.SOURCE else None
 
 
-def leave_out_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | None:
+def leave_out_what_was_inferred(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """What was only inferred never refuses a plan. The project's imports will show whether it is missed."""
     guessed = {each.requirement for each in attempt.problem.written.spec.inferred}
     pins = [pin for pin in _pins(attempt.problem, Role.OTHER, Role.EXTENSION) if pin.line in guessed]
@@ -125,11 +127,22 @@ def leave_out_the_guesses(attempt: Attempt, conflict: Conflict) -> Problem | Non
     return _changing(attempt.problem, {p: change for p in pins if cause.names(p.name, p.distribution)})
 
 
+def leave_out_the_inferred_nvcc(attempt: Attempt, conflict: Conflict) -> Problem | None:
+    problem = attempt.problem
+    has_one = any(each.name == "nvcc" for each in problem.written.spec.inferred)
+    spec = without_toolchain(problem.written.spec, main_conflict(attempt)) if has_one else None
+    if spec is None:
+        return None
+    written = requirements_of(spec, problem.machine, cpu=problem.written.cpu)
+    written = replace(written, as_of=problem.written.as_of)
+    return ready_to_adapt(replace(problem, written=written).anew(written, loosened={}))
+
+
 def accept_the_warning(attempt: Attempt, conflict: Conflict) -> Problem | None:
     """No build serves the card natively, so go back to the fewest changes with which one runs."""
     if attempt.problem.constraints.may_warn:
         return None
-    attempts = (*attempt.earlier, attempt)
+    attempts = (a for a in (*attempt.earlier, attempt) if a.problem.written is attempt.problem.written)
     warned = (a for a in attempts if isinstance(a.outcome, Conflict) and a.outcome.kind is Kind.WARNING)
     return next((first.problem.having(may_warn=True) for first in warned), None)
 
@@ -139,7 +152,7 @@ ADAPTING = (
     loosen_the_pins,
     *COSTLY,
     take_prebuilt_packages,
-    leave_out_a_guess_that_fails_to_build,
+    leave_out_what_was_inferred_and_fails_to_build,
     take_a_later_patch_of_python,
     take_the_frameworks_from_anywhere,
     loosen_cuda,
@@ -149,8 +162,9 @@ ADAPTING = (
     loosen_python_anyway,
     loosen_the_pins_anyway,
     accept_the_warning,
-    leave_out_the_guesses,
+    leave_out_what_was_inferred,
     leave_optional_builds_out,
+    leave_out_the_inferred_nvcc,
 )
 
 
@@ -202,8 +216,9 @@ def _loosening(problem: Problem, pins: Iterable[Pin], reason: str = "") -> dict[
 
 def _changing(problem: Problem, changes: Changes) -> Problem | None:
     """The problem under these changes too, or None if they add nothing."""
-    written, loosened = problem.written, {**problem.constraints.loosened, **changes}
-    if loosened == problem.constraints.loosened:
+    written, before = problem.written, problem.constraints.loosened
+    loosened = {**before, **changes, **{pin: change for pin, change in before.items() if change.drop}}
+    if loosened == before:
         return None
     log.info(
         "Trying with changes to %s",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from conda_gpuenv.catalog.classify import (
     CUDA_SELECTORS,
@@ -14,7 +13,6 @@ from conda_gpuenv.catalog.frameworks import frameworks
 from conda_gpuenv.catalog.libraries import TOOLKIT
 from conda_gpuenv.catalog.supplies import CONDA_CUDNN
 from conda_gpuenv.indexes.network import Network
-from conda_gpuenv.models.build import Build
 from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
 from conda_gpuenv.resolve.attempt.system_packages import needs_of
 from conda_gpuenv.resolve.requirements import (
@@ -77,12 +75,6 @@ def _with_build_needs(requirements: Requirements, package: PipPackage, network: 
         requirements = requirements.with_framework(FrameworkRequirement(frameworks()[name]), package.name)
     has_framework = source.frameworks or (known and known.extends)
     return requirements.with_components("nvcc", *(() if has_framework else TOOLKIT))
-
-
-def with_gpu_packages(requirements: Requirements, builds: Sequence[Build]) -> Requirements:
-    """Add the builds, and the libraries that they are sure to load."""
-    loaded = [name for build in builds if build.kernels or not build.doubt for name in build.loads]
-    return replace(requirements.with_components(*loaded), packages=tuple(builds))
 
 
 def with_pip_libraries(requirements: Requirements, plan: Plan) -> Requirements:

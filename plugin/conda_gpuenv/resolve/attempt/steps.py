@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
 
@@ -56,23 +57,22 @@ class Attempt:
     """Its `outcome` is a plan or a conflict. The rest says how far it got, and what it left untried."""
 
     def __init__(self, problem: Problem, earlier: Sequence[Attempt] = ()) -> None:
-        self.problem, self.earlier = problem, earlier
+        self.problem = problem  # the steps add what they find that leaves the earlier steps valid
+        self.earlier = earlier
         self.builds: Builds | None = None
         self.build_set: BuildSet | None = None  # once it has gone to the solvers
         self.pythons: list[str] = []  # the one that was tried, then the others
-        self.other_providers: Iterator[object] = iter(())
         self.exclusion: Exclusion | None = None
         self.lesson: Problem | None = None  # the next problem, where the conflict itself shows the cure
+        self._other_providers: Iterator[object] = iter(())
         self._asked = list(problem.given())
         self.outcome: Plan | Conflict
         try:
             self.outcome = self._plan()
         except NoSolution as failure:
-            found = (
-                failure.conflict
-                if isinstance(failure, Unsolvable)
-                else Conflict(Kind.FILES, failure.findings)
-            )
+            found = Conflict(Kind.FILES, failure.findings)
+            if isinstance(failure, Unsolvable):
+                found = failure.conflict
             asked = (each for each in dict.fromkeys(self._asked) if each.name in found.packages)
             self.outcome = replace(found, asked=tuple(asked))
 
@@ -95,6 +95,10 @@ class Attempt:
             plan, rejected=rejected, findings=findings, constraints=tuple(dict.fromkeys(self._asked))
         )
 
+    @cached_property
+    def has_another_provider(self) -> bool:
+        return next(self._other_providers, None) is not None
+
     def since_loosening(self) -> list[Attempt]:
         """This attempt and the earlier ones that were under the same pins."""
         loosened = self.problem.constraints.loosened
@@ -103,17 +107,19 @@ class Attempt:
     def _solve_conda_alone(self) -> None:
         """Solved alone, the conda dependencies fail early, or show the frameworks that they need."""
         problem = self.problem
-        if problem.constraints.conda_alone is None and problem.requirements.conda:
-            pythons = ranked_pythons(problem, problem.finder.pythons) or [*problem.finder.pythons, "3"]
+        if problem.constraints.conda_alone is not None or not problem.requirements.conda:
+            return
+        if pythons := ranked_pythons(problem, problem.finder.pythons):  # if none, the rules will say so
             solution, _ = problem.solve_conda(pythons)
             required = with_conda_packages(problem.constraints.required, solution)
             failed = frozenset(pythons[: pythons.index(series(python_in(solution)))])
             self.problem = problem.having(conda_alone=solution, required=required, struck_pythons=failed)
 
     def _choose_builds(self) -> tuple[Builds, BuildSet]:
-        problem, last = self.problem, self if self.builds else next(reversed(self.earlier), self)
-        is_same = last.builds and last.builds.filter.requirements == problem.requirements
-        builds = self.builds = Builds(problem, last.builds.filter if is_same and last.builds else None)
+        problem = self.problem
+        filters = (each.builds.filter for each in (self, *self.earlier[-1:]) if each.builds)
+        judged = next((each for each in filters if each.requirements == problem.requirements), None)
+        builds = self.builds = Builds(problem, judged)
         self.problem = problem.having(exhausted=frozenset(builds.exhausted))
         if builds.best is None:
             self._exclude_a_package()
@@ -138,7 +144,9 @@ class Attempt:
         if exclusion is None:
             return
         build = exclusion.build
-        is_final = build.name in problem.requirements.listed and no_release_serves(build, problem.machine)
+        inferred = {each.name for each in problem.written.spec.inferred}
+        is_asked_for = build.name in problem.requirements.listed - inferred
+        is_final = is_asked_for and no_release_serves(build, problem.machine)
         if exclusion.limit and not is_final:
             limits = (*constraints.limits, exclusion.limit)
             self.lesson = problem.having(limits=limits, selection=None, packages=(), exhausted=frozenset())
@@ -149,9 +157,11 @@ class Attempt:
         """Have uv choose, unless its last choice still stands. Return whether it has."""
         problem, offers = self.problem, builds.offers()
         before = problem.constraints.selection
-        if not problem.requirements.pip or (before and still_stands(before, offers)):
+        if not (problem.requirements.pip and problem.constraints.may_select):
             return False
-        self.pythons = ranked_pythons(problem, pythons_in(offers, problem), best.pythons) or [*best.pythons]
+        if before and still_stands(before, offers):
+            return False
+        self.pythons = ranked_pythons(problem, pythons_in(offers, problem), best.pythons) or [best.pythons[0]]
         if problem.requirements.as_of or problem.requirements.spec.options.adapt:
             # uv would run their build backends for minutes, only to find that they need a compiler.
             lacking = [pin.name for pin in pins_without_wheels(problem, self.pythons[0])]
@@ -162,14 +172,14 @@ class Attempt:
         self.problem = self.problem.having(selection=selection)
         suiting = self._suiting(required, selection.packages)
         if suiting.requirements != problem.requirements:
-            self._teach(suiting)
+            self._stop_with(suiting)
         return True
 
     def _choose_provider(self, build_set: BuildSet) -> CudaProvider:
         problem, required = self.problem, self.problem.requirements
         asked_majors = cuda_majors_among((problem.constraints.selection or Selection()).packages)
         providers = CudaProviders(build_set, problem, asked_majors)
-        self.other_providers = others = islice(providers, problem.constraints.struck_providers, None)
+        self._other_providers = others = islice(providers, problem.constraints.struck_providers, None)
         provider = next(others)
         if isinstance(provider, NoSolution):
             raise Unsolvable(Conflict(Kind.PROVIDER, provider.findings))
@@ -184,7 +194,7 @@ class Attempt:
         """Solve conda's packages, and then the wheels on top of them."""
         problem, candidates = self.problem, build_set.candidates
         selected = (problem.constraints.selection or Selection()).python
-        ranked = ranked_pythons(problem, build_set.pythons) or build_set.pythons
+        ranked = ranked_pythons(problem, build_set.pythons) or build_set.pythons[:1]
         self.pythons = sorted(ranked, key=lambda python: python != selected)
         ours = f"conda-gpuenv, for {build_set}"
         own = (spec for candidate in candidates for spec in conda_specs(candidate, problem))
@@ -207,15 +217,15 @@ class Attempt:
         ]
         conda, bounds = problem.solve_conda(self.pythons, specs, limits, wishes)
         if failed := self.pythons[: self.pythons.index(series(python_in(conda)))]:
-            self._teach(problem.having(struck_pythons=problem.constraints.struck_pythons.union(failed)))
+            self._stop_with(problem.having(struck_pythons=problem.constraints.struck_pythons.union(failed)))
         supplied = {each.line: each for each in system.values() if each.line in bounds}
         self._asked += supplied.values()
         self._ask("conda", Origin.WHEELS, "the wheels", (line for line in bounds if line not in supplied))
         on_conda = WheelsOnConda(problem, request, conda, provider)
-        self._learn(bounds=on_conda.bounds_for(declared))
+        self._stop_if_new(bounds=on_conda.bounds_for(declared))
         pip = sorted([*wheels, *self._solve_wheels(on_conda)], key=lambda package: package.name)
         if (needed := system | system_packages(pip, problem)) != system:
-            self._learn(system=needed)
+            self._stop_if_new(system=needed)
         return assemble(problem, build_set, provider, conda, pip, bounds)
 
     def _wheel_request(
@@ -259,12 +269,12 @@ class Attempt:
         except Unsolvable as failure:
             if not failure.conflict.names(*on_conda.provided):
                 raise
-            self._learn(bounds=on_conda.bounds_that_free(None))
+            self._stop_if_new(bounds=on_conda.bounds_that_free(None))
             raise Unsolvable(on_conda.conflict_among_wheels() or failure.conflict) from None
         self._avoid_compiling(solution.packages)
-        self._learn(with_extras=self.problem.constraints.with_extras | solution.lacking_extras)
+        self._stop_if_new(with_extras=self.problem.constraints.with_extras | solution.lacking_extras)
         if self.problem.requirements.pip:
-            self._learn(bounds=on_conda.bounds_that_free(solution))
+            self._stop_if_new(bounds=on_conda.bounds_that_free(solution))
         return solution.packages
 
     def _judge(self, plan: Plan) -> list[Finding]:
@@ -281,7 +291,7 @@ class Attempt:
         )
         is_new = all(each.problem.requirements != needs for each in self.since_loosening() if each.build_set)
         if required != before or not is_provided or (errors(findings) and is_new):
-            self._teach(suiting)
+            self._stop_with(suiting)
         if faults := errors(findings):
             raise Unsolvable(Conflict(Kind.FILES, tuple(faults)))
         return findings
@@ -290,18 +300,16 @@ class Attempt:
         """The problem with these requirements, in which the builds must suit the solved GPU packages."""
         problem, constraints = self.problem, self.problem.constraints
         guesses = predecessors(solved, problem) if constraints.may_guess else ()
-        return problem.having(
+        return problem.from_the_best_provider(
             required=required,
             packages=(*deciding_builds(solved, problem), *guesses),
             guesses=constraints.guesses.union(guesses),
             struck_sets=constraints.struck_sets if required == constraints.required else {},
-            struck_providers=0,
-            bounds={},
         )
 
     def _avoid_compiling(self, packages: Iterable[PipPackage]) -> None:
         names = [package.name for package in packages if self.problem.uv.needs_a_compiler(package)]
-        self._learn(only_binary=self._without_compiling(names).constraints.only_binary)
+        self._stop_if_new(only_binary=self._without_compiling(names).constraints.only_binary)
 
     def _without_compiling(self, names: Iterable[str]) -> Problem:
         """Take these only as wheels, if they have compiled ones."""
@@ -315,11 +323,11 @@ class Attempt:
         self._asked += [Constraint(manager, line, origin, asker) for line in lines]
         return lines
 
-    def _learn(self, **found: Any) -> None:
+    def _stop_if_new(self, **found: Any) -> None:
         """End the attempt if these constraints differ from those that it was made under."""
         if any(getattr(self.problem.constraints, name) != value for name, value in found.items()):
-            self._teach(self.problem.having(**found))
+            self._stop_with(self.problem.having(**found))
 
-    def _teach(self, lesson: Problem) -> NoReturn:
+    def _stop_with(self, lesson: Problem) -> NoReturn:
         self.lesson = lesson
         raise Unsolvable(Conflict(Kind.INCOMPLETE))

@@ -25,11 +25,10 @@ from conda_gpuenv.resolve.conflicts import Conflict, Unsolvable
 from conda_gpuenv.resolve.constraints import Selection
 from conda_gpuenv.resolve.cuda.providers import CudaProvider
 from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.pypi_names import NUMPY
 from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution
 from conda_gpuenv.resolve.wishes import Wish
 from conda_gpuenv.spec.ranges import overlap
-
-_NUMPY = "numpy"  # conda's packages and wheels both link to it, so it comes from conda where it can
 
 Bounds = Mapping[str, SpecifierSet]  # what the wheels need of conda's packages
 
@@ -45,14 +44,14 @@ def declared_in(request: UvRequest, problem: Problem) -> list[Requirement]:
 
 def bounds_as_wishes(problem: Problem, declared: Iterable[Requirement]) -> list[Wish]:
     """If uv selected a NumPy, conda is asked for one that is no newer."""
-    bounds = _merged(problem.constraints.bounds, (each for each in declared if each.name == _NUMPY))
-    if selected := (problem.constraints.selection or Selection()).versions.get(_NUMPY):
+    bounds = _merged(problem.constraints.bounds, (each for each in declared if each.name == NUMPY))
+    if selected := (problem.constraints.selection or Selection()).versions.get(NUMPY):
         cap = _numpy_up_to(selected, problem)
         # The selection knew nothing of the frameworks' own needs.
-        if overlap(str(bounds.get(_NUMPY, "")) or "*", str(cap.specifier) or "*"):
+        if overlap(str(bounds.get(NUMPY, "")) or "*", str(cap.specifier) or "*"):
             bounds = _merged(bounds, [cap])
-    if _NUMPY in problem.requirements.hashes:
-        bounds.pop(_NUMPY, None)
+    if NUMPY in problem.requirements.hashes:
+        bounds.pop(NUMPY, None)
     return [Wish(name, conda_form(name, bound)) for name, bound in sorted(bounds.items())]
 
 
@@ -113,8 +112,8 @@ class WheelsOnConda:
                     needed += parse_requirements(map(str, metadata.requirements))
         needed = applicable(needed, series(python_in(self.conda)), self.problem.machine)
         bounds = self.bounds_for(each for each in needed if each.name not in pinned)
-        if wheels and _NUMPY in wheels.versions.keys() - self.provided.keys() - {p.name for p in selected}:
-            return _merged(bounds, [_numpy_up_to(wheels.versions[_NUMPY], self.problem)])
+        if wheels and NUMPY in wheels.versions.keys() - self.provided.keys() - {p.name for p in selected}:
+            return _merged(bounds, [_numpy_up_to(wheels.versions[NUMPY], self.problem)])
         return bounds
 
     def _solve(self, stubs: Iterable[Stub]) -> UvSolution:
@@ -155,5 +154,5 @@ def _merged(bounds: Bounds, requirements: Iterable[Requirement]) -> dict[str, Sp
 
 def _numpy_up_to(version: Version, problem: Problem) -> Requirement:
     cap = f"{series(str(version))}.99"
-    has_newer = any(numbers(p.version) > numbers(cap) for p in problem.finder.conda.packages(_NUMPY))
-    return Requirement(f"{_NUMPY}<={cap}" if has_newer else _NUMPY)
+    has_newer = any(numbers(p.version) > numbers(cap) for p in problem.finder.conda.packages(NUMPY))
+    return Requirement(f"{NUMPY}<={cap}" if has_newer else NUMPY)

@@ -12,7 +12,6 @@ from conda_gpuenv.resolve.attempt.pythons import ranked_pythons
 from conda_gpuenv.resolve.attempt.selection import pythons_in, solve_among
 from conda_gpuenv.resolve.attempt.steps import Attempt
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, distance
-from conda_gpuenv.resolve.constraints import Selection
 
 # From the kind that says most about the cause to the one that says least.
 _TELLING = (
@@ -29,14 +28,18 @@ _TELLING = (
 
 def main_conflict(last: Attempt) -> Conflict:
     """The conflict of the attempt that came nearest to working, with its findings ready to be shown."""
-    attempts = last.since_loosening()
-    # A guess never refuses a plan.
-    attempts = [
-        each for each in attempts if each.problem.constraints.may_guess == last.problem.constraints.may_guess
+    told = [
+        (a, a.outcome)
+        for a in (*last.earlier, last)
+        if isinstance(a.outcome, Conflict) and a.outcome.kind in _TELLING
     ]
+    now = last.problem.constraints
+    # Those under other pins, or under a guess, count only where time ran out before there was another.
     conflicts = [
-        (a, a.outcome) for a in attempts if isinstance(a.outcome, Conflict) and a.outcome.kind in _TELLING
-    ]
+        (a, c)
+        for a, c in told
+        if (a.problem.constraints.loosened, a.problem.constraints.may_guess) == (now.loosened, now.may_guess)
+    ] or told[-1:]
     if not conflicts:
         return Conflict(Kind.BUILDS, (Finding(Code.UNSATISFIABLE, "No plan was found."),))
     first_builds = next((each.build_set for each, _ in conflicts if each.build_set), None)
@@ -75,7 +78,7 @@ def _by_asker(constraints: tuple[Constraint, ...]) -> list[str]:
 def _rejected_but_needed(attempt: Attempt) -> tuple[Finding, ...]:
     """If the pip dependencies resolve once uv is offered the rejected builds too, why those were rejected."""
     problem, builds = attempt.problem, attempt.builds
-    if builds is None or (problem.constraints.selection or Selection()).python or not builds.filter.rejected:
+    if builds is None or problem.constraints.selection or not builds.filter.rejected:
         return ()
     offers = {framework: dict.fromkeys(candidates, True) for framework, candidates in builds.offers().items()}
     for python in ranked_pythons(problem, pythons_in(offers, problem))[:3]:

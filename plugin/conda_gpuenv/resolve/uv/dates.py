@@ -27,7 +27,7 @@ from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.models.versions import series
 from conda_gpuenv.resolve.as_of import AsOf, nearest_first
-from conda_gpuenv.resolve.pypi_names import sharing_files
+from conda_gpuenv.resolve.pypi_names import NUMPY, sharing_files
 from conda_gpuenv.resolve.releases import Release, releases_of
 from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolution, UvSolver
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
@@ -39,7 +39,6 @@ _MAX_DEPTH = 30
 _MAX_TRIES = 30  # releases of one package, each way, whose metadata is read to find one that fits
 _MAX_SERIES = 7  # three solves by bisection
 _EXTENSION_LAG = timedelta(days=60)  # until extensions have a release for a new framework
-_NUMPY = "numpy"  # the project's compiled packages were built against the one of their own day
 
 
 def solve_as_of(
@@ -60,7 +59,11 @@ def solve_as_of(
         order = sorted(versions, key=lambda name: (name not in as_of.versions, name not in listed))
         wishes = [graph.wish(name, walked[name]) for name in order if not graph.is_fixed(name)]
         known = versions | {package.name: package.version for package in expected}
-        return solve_wishing(lambda pins: uv.solve(request.within(*pins), machine, known), wishes)[0]
+
+        def is_met(solution: UvSolution, wish: Wish) -> bool:
+            return solution.versions.get(wish.name, walked[wish.name]) == walked[wish.name]
+
+        return solve_wishing(lambda pins: uv.solve(request.within(*pins), machine, known), wishes, is_met)[0]
 
     walked = graph.walk({}, [package.name for package in expected if package.origin == "index"])
     solution = solve_near(walked)
@@ -90,7 +93,7 @@ class _Graph:
         self, network: Network, machine: Machine, request: UvRequest, as_of: AsOf, listed: Collection[str]
     ) -> None:
         self._machine, self._network, self._as_of = machine, network, as_of
-        self._python, self._listed = series(request.python), {*listed, _NUMPY}
+        self._python, self._listed = series(request.python), {*listed, NUMPY}
         self._only_binary = request.only_binary
         self._stubs = {stub.name: stub for stub in request.stubs}
         self._roots = self._applicable(parse_requirements(request.requirements))
@@ -160,6 +163,13 @@ class _Graph:
         def weight(name: str) -> tuple[object, ...]:
             return name in self._fixed, name in self._as_of.versions, chosen[name].day or date.min
 
+        for name in unmet - self._fixed:  # where releases exist and none fits, those that ask must do without
+            admitted = sorted(needs[name].specifier.filter(releases_of(self._network, name)))
+            if admitted and self._choose(
+                name, _Need(self._limits.get(name, SpecifierSet()) & f"<{admitted[0].public}")
+            ):
+                self._limit([Requirement(f"{name}<{admitted[0].public}")])
+                self._is_obtainable.cache_clear()
         for name in sorted(chosen, key=weight, reverse=True):
             for each in self._requirements_of(chosen[name], needs[name].extras):
                 if each.name in unmet and each.specifier and self._is_obtainable(each.name, each.specifier):

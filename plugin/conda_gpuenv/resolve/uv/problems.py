@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from conda_gpuenv.indexes.index import configured_files
+from conda_gpuenv.indexes.metadata import read_metadata
+from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.constraints import comparable
 from conda_gpuenv.models.findings import Code, Finding, Refusal, redact
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind
 from conda_gpuenv.sources.old_tools import needs_older_python
 
-NO_SOLUTION = 1  # uv's exit status where other versions might work; 2 is for all that stopped it trying
+_NO_SOLUTION = 1  # uv's exit status where other versions might work; 2 is for all that stopped it trying
 # A local version outranks the index's file of the same release, and still satisfies `==`.
 OFFER_LABEL = "+gpuenv"
 
@@ -40,7 +43,7 @@ def conflict_in(output: str, status: int, planned: Iterable[str], foreign: str |
     ).replace(OFFER_LABEL, "")
     text = re.sub(r"(?m)^error: |^ *(?:cause:|×|╰─▶|├─▶|│) ?| @ file:\S*/stubs/\S*\.whl", "", text).strip()
     headline, _, details = text.partition("\n")
-    if status != NO_SOLUTION or "Git operation failed" in text:
+    if status != _NO_SOLUTION or "Git operation failed" in text:
         hint = "Check the network, the index settings and their credentials, then run the same command again."
         raise Refusal.of(Code.SOURCE_UNREACHABLE, f"The wheels cannot be resolved:\n{excerpt(text)}", hint)
     if not headline.startswith("No solution"):
@@ -61,6 +64,36 @@ def conflict_in(output: str, status: int, planned: Iterable[str], foreign: str |
     steps = "\n".join(re.split(r"(?<=\.) (?=(?:And b|B)ecause )", proof))
     finding = Finding(Code.UNSATISFIABLE, f"The pip dependencies have no solution:\n{excerpt(steps)}", hint)
     return Conflict(Kind.WHEELS, (finding,), frozenset(names))
+
+
+def check_indexes(network: Network, complaint: str) -> None:
+    """Refuse if an index is the cause of uv's failure.
+
+    uv takes a refusal or a login page for a missing package or a damaged wheel. Our own reader does not.
+    """
+    complaint = " ".join(complaint.split())
+    if absent := re.search(
+        r"([\w.-]+) was not found in|there (?:are|is) no versions? of ([\w.-]+)", complaint
+    ):
+        configured_files(network, absent[1] or absent[2])
+    if damaged := re.search(r"([\w.-]+)==(\S+) has (?:an )?invalid", complaint):
+        files = configured_files(network, damaged[1])
+        for wheel in [file for file in files if f"-{damaged[2]}-" in file.filename][:1]:
+            try:
+                read_metadata(network, wheel)
+            except Refusal as refusal:
+                if refusal.findings[0].code is Code.SOURCE_UNREACHABLE:
+                    raise
+
+
+def is_cache_fault(status: int, output: str) -> bool:
+    """Whether a damaged entry of uv's cache may be the cause. uv does not mend those."""
+    return status != _NO_SOLUTION or bool(re.search(r"(?<![\w-])cache(?![\w-])", output.partition("\n\n")[0]))
+
+
+def lacking_extras(output: str) -> frozenset[str]:
+    """The stubs that were asked for an extra."""
+    return frozenset(re.findall(r"package `([\w.-]+) @ [^`]*` does not have an extra named", output))
 
 
 def lacks_the_network(output: str) -> bool:

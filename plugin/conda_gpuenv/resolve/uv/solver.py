@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from conda_gpuenv.credentials import conceal_link, expand
 from conda_gpuenv.indexes.index import IndexFile, configured_files
 from conda_gpuenv.indexes.network import Network, local_path, not_cached, requirement_with_credentials
 from conda_gpuenv.indexes.stubs import Stub
-from conda_gpuenv.indexes.uv import check_indexes, run_uv
+from conda_gpuenv.indexes.uv import run_uv
 from conda_gpuenv.machine.host import host_platform, planned_macos
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.machine import Machine, processor
@@ -33,7 +32,13 @@ from conda_gpuenv.processes import Finished
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
 from conda_gpuenv.resolve.uv.file_rules import from_links, without_other_releases
-from conda_gpuenv.resolve.uv.problems import NO_SOLUTION, conflict_in, lacks_the_network
+from conda_gpuenv.resolve.uv.problems import (
+    check_indexes,
+    conflict_in,
+    is_cache_fault,
+    lacking_extras,
+    lacks_the_network,
+)
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.for_uv import GivenMetadata
@@ -43,8 +48,6 @@ from conda_gpuenv.storage import tomllib
 log = logging.getLogger(__name__)
 
 _UV_GLIBC = (17, 28, *range(31, 41))  # the only ones that uv takes as targets
-# uv has no other way to tell this.
-_MISSING_EXTRA = re.compile(r"package `([\w.-]+) @ [^`]*` does not have an extra named")
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,7 @@ class UvSolver:
                 return run_uv(command, used, stdin=stdin, cwd=self._folder, environ=environ)
 
             done = self._sources.compile(request.requirements, planned, folder, run)
-            if done.returncode and not settings.offline and _is_cache_fault(done.returncode, done.stderr):
+            if done.returncode and not settings.offline and is_cache_fault(done.returncode, done.stderr):
                 done = self._sources.compile(
                     request.requirements, planned, folder, partial(run, cached=False)
                 )
@@ -193,7 +196,7 @@ class UvSolver:
             )
             if self._sources.review(packages, planned):
                 return self._compile(request, machine, offline=offline)
-            return UvSolution(packages, versions, frozenset(_MISSING_EXTRA.findall(done.stderr)))
+            return UvSolution(packages, versions, lacking_extras(done.stderr))
 
 
 def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> list[str]:
@@ -223,11 +226,6 @@ def _kept_commit(package: PipPackage) -> dict[str, Any]:
     if package.ref != "HEAD":
         vcs["requested-revision"] = package.ref
     return {"name": package.name, "vcs": vcs}
-
-
-def _is_cache_fault(status: int, output: str) -> bool:
-    """Whether a damaged entry of uv's cache may be the cause. uv does not mend those."""
-    return status != NO_SOLUTION or "cache" in output.partition("\n\n")[0]
 
 
 def _uv_platform(machine: Machine) -> str:
