@@ -1,7 +1,7 @@
 # Build with: rattler-build build --recipe conda.recipe --channel conda-forge
 package:
   name: conda-gpuenv
-  version: "0.1.0"
+  version: "0.2.0"
 
 source:
   path: ..

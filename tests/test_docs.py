@@ -76,6 +76,7 @@ class Reader:
                 Path(named[1]).write_text(block)
 
     def _run(self, command):
+        command = command.removeprefix("./dev ")
         match command.split()[:3]:
             case ["conda", "gpuenv", _]:
                 status, printed = self.workspace.text(*shlex.split(command, comments=True)[2:])
@@ -114,13 +115,25 @@ def versions(environment):
     return {name: package.version for name, package in environment.distributions.items()}
 
 
-@pytest.mark.parametrize("name", ["README.md", "README.zh-CN.md"])
-def test_the_readme(reader, name):
+@pytest.mark.parametrize(
+    ("name", "made", "holds"), [("README.md", "work", "torch"), ("README.zh-CN.md", "ocr", "paddleocr")]
+)
+def test_the_readme(reader, name, made, holds):
+    shutil.copytree(ROOT / "examples", "examples")
+    reader.workspace.wheel("paddleocr", "2.10.0")
     reader.get_a_card()
     reader.follow(name)
+    assert "paddlepaddle-gpu" in versions(reader.environment("paddle"))
     assert versions(reader.environment("project"))["torch"] == "2.7.1"
-    assert {"pandas", "ipykernel"} <= versions(reader.environment("work")).keys()
+    assert {holds, "pandas", "ipykernel"} <= versions(reader.environment(made)).keys()
     assert len(list(Path().glob("*.lock"))) == 1
+
+
+def test_the_chinese_readme_needs_no_posix_shell():
+    """cmd has no `#` comments, Windows PowerShell no `&&`, and neither continues a line with a backslash."""
+    _on_linux, *anywhere = blocks(ROOT / "README.zh-CN.md", "sh")
+    assert anywhere
+    assert not re.findall(r"[#&\\$'%]", "".join(anywhere))
 
 
 def test_the_tutorial(reader):
@@ -184,7 +197,7 @@ def test_specs_load(sandbox, page):
             assert load_spec(sandbox.write("spec.toml", block)).findings == ()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page
@@ -200,9 +213,9 @@ def test_every_code_and_command_has_a_row(page, names):
     assert set(names) <= set(rows)
 
 
-def test_the_index_lists_every_page():
-    listed = re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/README.md").read_text())
-    assert {*listed, "README.md"} == {page.name for page in ROOT.glob("docs/*.md")}
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text(encoding="utf-8"))
+    assert set(listed) == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 def test_the_architecture_names_real_layers_and_functions():
@@ -218,8 +231,8 @@ def test_the_architecture_names_real_layers_and_functions():
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("README*.md")), ids=lambda page: page.name)
 def test_the_install_command_names_every_dependency(page):
-    command = re.search(r"-c conda-forge ((?:.*\\\n)*.*)", page.read_text(encoding="utf-8"))[1]
-    named, needed = shlex.split(command.replace("\\\n", "")), requires("conda-gpuenv")
+    command = re.search(r"-c conda-forge (.*)", page.read_text(encoding="utf-8"))[1]
+    named, needed = shlex.split(command), requires("conda-gpuenv")
     assert {canonicalize_name(Requirement(text).name) for text in named} == {
         canonicalize_name(Requirement(text).name) for text in needed
     }
