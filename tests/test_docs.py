@@ -168,7 +168,7 @@ def test_jupyter(reader):
     for where in (("-n", "ocr"), ("-p", "env")):
         reader.workspace.ok("create", "--recipe", "paddle", *where)
     reader.workspace.ok("add", "ipykernel", "-p", "env", "-y")
-    reader.follow("docs/jupyter.md")
+    reader.follow("docs/environments.md", start="## Jupyter")
     kernels = reader.workspace.sandbox.home / ".local/share/jupyter/kernels"
     assert [folder.name for folder in kernels.iterdir()] == ["gpuenv-ocr"]
 
@@ -183,10 +183,10 @@ def test_containers(reader):
 
 
 def test_ci(reader):
-    reader.follow("docs/ci.md", stop="## Take new releases")
+    reader.follow("docs/teams.md", stop="To learn of new releases")
     assert versions(Environment(Path("env")))["torch"] == "2.7.1+cpu"
     before = Path("spec.lock").read_bytes()
-    reader.follow("docs/ci.md", start="## Take new releases")
+    reader.follow("docs/teams.md", start="To learn of new releases")
     assert Path("spec.lock").read_bytes() == before
 
 

@@ -1,4 +1,4 @@
-"""Merge a file and the recipes that it extends into one set of tables. docs/recipes.md has the rules."""
+"""Merge a file and the recipes that it extends into one set of tables. docs/spec.md has the rules."""
 
 from __future__ import annotations
 
