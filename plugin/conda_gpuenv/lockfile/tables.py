@@ -26,6 +26,8 @@ from conda_gpuenv.models.plan import CondaPackage, PipPackage, Plan
 from conda_gpuenv.models.spec import ReadOptions, SourceSettings
 from conda_gpuenv.prefix.record_v1 import PIN
 from conda_gpuenv.runtime.secrets import concealed
+from conda_gpuenv.spec.copying import absolute
+from conda_gpuenv.spec.requirements import path_from, project_path, with_path
 
 FORMAT = 2
 
@@ -234,12 +236,17 @@ def _load_reading(row: _Reading, folder: Path) -> Reading:
         options = ReadOptions.from_json(flags)
     except ValueError as error:
         raise ValueError(f"reading.flags: {error}") from None
+    options = replace(options, with_packages=tuple(absolute(line, folder) for line in options.with_packages))
     return Reading(Path(os.path.abspath(folder / row.spec)) if row.spec else None, options, row.cpu)
 
 
 def _dump_reading(reading: Reading, folder: Path) -> dict[str, Any]:
     flags = {_key(name): value for name, value in reading.options.to_json().items()}
     flags["no-install-project"] = not flags.pop("install-project", True)  # a false value is not written
+    flags["with-packages"] = [
+        with_path(line, path_from(folder.absolute(), Path(path))) if (path := project_path(line)) else line
+        for line in reading.options.with_packages
+    ]
     is_near = reading.spec and reading.spec.drive == folder.absolute().drive
     spec = Path(os.path.relpath(str(reading.spec), folder)).as_posix() if is_near else None
     return _Reading.dump(reading, spec=spec, flags=flags)

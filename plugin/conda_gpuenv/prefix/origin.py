@@ -21,6 +21,7 @@ ORIGIN_PATH = Path("etc", "gpuenv", "origin.json")
 SPEC_COPY = ORIGIN_PATH.with_name("spec.toml")
 LOCK_COPY = ORIGIN_PATH.with_name("spec.lock")  # only where the lock's spec is unknown
 INSTALLED = ORIGIN_PATH.with_name("installed.lock")  # the plan that was last installed
+UPGRADED = ORIGIN_PATH.with_name("upgraded")  # the hashes of the locks that an upgrade has left behind
 _NO_FLAGS = ReadOptions()
 
 

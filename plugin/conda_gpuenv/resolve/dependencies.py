@@ -21,6 +21,7 @@ from conda_gpuenv.catalog.classify import (
 )
 from conda_gpuenv.catalog.frameworks import Framework, frameworks
 from conda_gpuenv.catalog.libraries import TOOLKIT
+from conda_gpuenv.indexes.network import local_path
 from conda_gpuenv.models.findings import Code, Refusal, warning
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
@@ -86,10 +87,16 @@ def _conda_cpu_build(line: str) -> str | None:
     return found.info.framework.name if found.info.framework and found.names_cpu else None
 
 
+def _folder_in(line: str) -> str | None:
+    """The path in a requirement, also where it is written as a URL."""
+    url = re.search(r"(?<![\w+])file:[^\s#\[]+", line)
+    return str(local_path(url[0])) if url else project_path(line)
+
+
 def _python_range(spec: Spec, machine: Machine) -> SpecifierSet:
     """The spec's range, within what each folder to install declares. uv ignores their upper bounds."""
     wanted = spec.python or ranges.ANY
-    paths = [project_path(line) for line in spec.pip if _applies(split_marker(line)[1], spec.python, machine)]
+    paths = [_folder_in(line) for line in spec.pip if _applies(split_marker(line)[1], spec.python, machine)]
     paths += [*(["."] if spec.project else []), *(build.path for build in spec.builds if not build.optional)]
     for path in filter(None, paths):
         declared = required_python(spec.folder / path) or ranges.ANY

@@ -74,6 +74,15 @@ def runs_code_for_metadata(folder: Path) -> bool:
     return is_project and not ("version" in project and dynamic.isdisjoint(project.get("dynamic", ())))
 
 
+def listed_requirements(folder: Path) -> list[str]:
+    """Those in its [project] table, with those of every extra."""
+    project = _table(folder, "project")
+    with suppress(AttributeError, TypeError):  # the build reports a broken table
+        lists = [project.get("dependencies", ()), *project.get("optional-dependencies", {}).values()]
+        return [str(line) for lines in lists for line in lines]
+    return []
+
+
 def read_folder(folder: Path) -> SourceInfo:
     script, system = _text(folder / "setup.py"), _table(folder, "build-system")
     lines = re.findall(r"(?:^|;)\s*(?:from\s+(\w+)|import\s+([\w., ]+))", script, re.M)

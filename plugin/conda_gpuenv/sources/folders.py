@@ -14,10 +14,15 @@ from pathlib import Path
 from conda_gpuenv.storage import cache_dir
 
 _CODE = re.compile(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cxx|cuh?|h|hpp|rs|f90|cmake|toml)|CMakeLists\.txt")
-_COMPILED = re.compile(r"(?i).*\.(pyx|pxd|pxi|c|cc|cpp|cxx|cuh?|h|hpp|inl|rs|f90|cmake)|CMakeLists\.txt")
+_COMPILED = re.compile(
+    r"(?i).*\.(pyx|pxd|pxi|c|cc|cpp|cxx|cuh?|hh?|hpp|hxx|inl|inc|[it]pp|rs|f|f90|cmake)"
+    r"|(.*/)?(CMakeLists\.txt|Makefile|meson\.build|Cargo\.toml)"
+)
 _DECLARING = re.compile(
     r"(?i)setup\.(py|cfg)|pyproject\.toml|([^/]+/)?[^/]*(req|dep)[^/]*(/[^/]+)?\.(txt|in)"
 )
+_LIST = re.compile(r"(?<![\w.-])[\w.-]+\.(?:txt|in|pip|json|ya?ml)\b")
+_IMPORT = re.compile(r"^(?:from|import) +(\w+)", re.M)
 _MADE = re.compile(
     r"\..+|__pycache__|node_modules|(?!Cargo).+\.(lock|egg-info|pyc|o|(cpython|cp3|abi3).*\.(so|pyd))"
 )
@@ -69,14 +74,33 @@ def _is_passed_over(folder: Path) -> bool:
 def fingerprint(root: Path, *, editable: bool = False) -> str:
     """It changes with all that a build reads. An `editable` install reads its Python files as it runs."""
     names = [*source_files(root), *_named_above(root)]
-    return _digest(
-        root, [n for n in names if not editable or _DECLARING.fullmatch(n) or _COMPILED.fullmatch(n)]
-    )
+    declaring = _declaring(root, names)
+    if editable:  # the script's own helpers apart, its Python files may change
+        names = list(filter(_COMPILED.fullmatch, names))
+    return _digest(root, list(dict.fromkeys([*names, *declaring])))
 
 
 def declarations_fingerprint(root: Path) -> str:
     """Of the files that state the requirements. Each checkout gives the same, so a lock may hold it."""
-    return _digest(root, list(filter(_DECLARING.fullmatch, source_files(root))))
+    return _digest(root, _declaring(root, list(source_files(root))))
+
+
+def _declaring(root: Path, names: list[str]) -> list[str]:
+    """Those that usually hold requirements, and the lists and helpers that the build's settings name."""
+    settings = ""
+    for name in ("setup.py", "setup.cfg", "pyproject.toml"):
+        with suppress(OSError):
+            settings += (root / name).read_text("latin-1")
+    named = {*_LIST.findall(settings)} | {f"{module}.py" for module in _IMPORT.findall(settings)}
+    inside = [n for n in names if _DECLARING.fullmatch(n) or n in named or _is_list_in(n, named)]
+    # A package in a project's subfolder often reads the project's list.
+    absent = sorted(named.difference(name.rpartition("/")[2] for name in inside))
+    above = (f"{way}{name}" for name in absent for way in ("../", "../../") if _LIST.fullmatch(name))
+    return [*inside, *(name for name in above if os.path.isfile(root / name))]
+
+
+def _is_list_in(path: str, named: set[str]) -> bool:
+    return not path.endswith(".py") and path.rpartition("/")[2] in named
 
 
 def _digest(root: Path, names: list[str]) -> str:

@@ -15,10 +15,11 @@ from packaging.version import Version
 from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.network import Network, local_path
 from conda_gpuenv.models.findings import Code, Refusal
+from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.processes import Finished
 from conda_gpuenv.sources.backend import BuildFailed, framework_names
-from conda_gpuenv.sources.declared import read_source, runs_code_for_metadata
+from conda_gpuenv.sources.declared import listed_requirements, read_source, runs_code_for_metadata
 from conda_gpuenv.sources.failures import build_failure
 from conda_gpuenv.sources.metadata import Metadata, Planned, guess_metadata, known_metadata, remember_metadata
 from conda_gpuenv.sources.old_tools import builds_on, needs_older_python, other_tools
@@ -63,8 +64,8 @@ class GivenMetadata:
         named = []
         for line in lines:
             package, parts = self._source_in(line), _LINE.fullmatch(line.strip())
-            if package and package.is_folder and runs_code_for_metadata(Path(package.url)):
-                self._taken.setdefault(line, package)
+            if package and package.is_folder:
+                self._take_folder(line, package, planned, set())
             if (
                 package
                 and parts
@@ -76,6 +77,18 @@ class GivenMetadata:
                 line = f"{parts['flag'] or ''}{metadata.name}{extras} @ {url} {parts['marker'] or ''}"
             named.append(line)
         return named
+
+    def _take_folder(self, line: str, package: PipPackage, planned: Planned, seen: set[str]) -> None:
+        """And the folders that it requires in turn, or uv would run their code in place."""
+        seen.add(package.url)
+        requirements: Sequence[str] = listed_requirements(Path(package.url))
+        if runs_code_for_metadata(Path(package.url)):
+            metadata = self._metadata(self._taken.setdefault(line, package), planned)
+            requirements = metadata.requirements if metadata else ()
+        for each in (each for each in parse_requirements(requirements) if each.url):
+            inner = self._source_in(named := f"{each.name} @ {each.url}")
+            if inner and inner.is_folder and inner.url not in seen:
+                self._take_folder(named, inner, planned, seen)
 
     def _options(self, scratch: Path, planned: Planned) -> list[str]:
         constraints, settings = scratch / "build-constraints.txt", scratch / "uv.toml"

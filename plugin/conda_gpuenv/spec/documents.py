@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +36,21 @@ def decode(content: bytes, where: object) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+_read: ContextVar[list[Path]] = ContextVar("read")
+
+
+@contextmanager
+def files_read() -> Iterator[list[Path]]:
+    """Yield a list that gains each of the user's files as it is read."""
+    token = _read.set([])
+    try:
+        yield _read.get()
+    finally:
+        _read.reset(token)
+
+
 def read_text(path: Path) -> str:
+    _read.get([]).append(path)
     try:
         with path.open("rb") as stream:
             return decode(stream.read(MAX_BYTES + 1), path)

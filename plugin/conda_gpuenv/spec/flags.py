@@ -17,7 +17,7 @@ from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec.merging import CHANNELS, CONDA, FLAGS, PIP, PYTHON, Setting
 from conda_gpuenv.spec.problems import BadValue
 from conda_gpuenv.spec.readers.conda_list import channel_name
-from conda_gpuenv.spec.requirements import is_path, parse_pip, path_from
+from conda_gpuenv.spec.requirements import parse_pip, path_from, project_path, with_path
 from conda_gpuenv.spec.schema import validate
 
 
@@ -30,7 +30,10 @@ def with_absolute_paths(options: ReadOptions) -> ReadOptions:
     return replace(
         options,
         channels=tuple(absolute(c) if c.startswith((".", "~")) else c for c in options.channels),
-        with_packages=tuple(absolute(p) if is_path(p) else p for p in options.with_packages),
+        with_packages=tuple(
+            with_path(line, absolute(path)) if (path := project_path(line)) else line
+            for line in options.with_packages
+        ),
     )
 
 
@@ -58,8 +61,8 @@ def apply_flags(
             raise Refusal(error.at("--with")) from None
         if wanted:
             settings = list(_switched(settings, wanted, notes))
-        elif is_path(line):
-            line = path_from(folder, Path(line))
+        elif path := project_path(line):
+            line = with_path(line, path_from(folder, Path(path)))
         first.append(Setting(PIP, line, FLAGS))
     rest = [setting for setting in settings if not (setting.key == CHANNELS and setting.value in channels)]
     return [*first, *rest], notes

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from conda_gpuenv.api._pipeline.holding import installed_lock
 from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install.additions import asked_of_conda
@@ -34,7 +35,22 @@ def added_by_hand(prefix: Path) -> list[InstalledPackage]:
     wheels = [wheel for name, wheel in environment.wheels.items() if name not in record.pip]
     needed = {requirement_name(line) for wheel in wheels for line in wheel.requires if "extra ==" not in line}
     conda = [environment.conda_packages[name] for name in asked if name in environment.conda_packages]
-    return [*conda, *([wheel for wheel in wheels if wheel.name not in needed] or wheels)]
+    roots = [wheel for wheel in wheels if wheel.name not in needed] or wheels
+    return [*conda, *roots, *_at_another_version(environment)]
+
+
+def _at_another_version(environment: Environment) -> Iterator[InstalledPackage]:
+    lock = installed_lock(environment.prefix)
+    for package in (p for plan in (lock.plans() if lock else ()) for p in plan.pip if p.filename):
+        wheel = environment.wheels.get(package.name)
+        with suppress(InvalidVersion):
+            if wheel and Version(Version(wheel.version).public) != Version(Version(package.version).public):
+                yield wheel
+
+
+def outside_the_record(prefix: Path) -> set[str]:
+    """The wheels that no plan installed."""
+    return Environment(prefix).wheels.keys() - (read_record(prefix) or Record()).pip.keys()
 
 
 def can_be_fetched(package: InstalledPackage) -> bool:
@@ -72,9 +88,20 @@ def carried_over(plan: Plan, prefix: Path, network: Network) -> Plan:
     return replace(plan, pip=(*plan.pip, *carried))
 
 
-def left_out(packages: Sequence[InstalledPackage], prefix: Path, result: str) -> Finding:
-    names = [package.name for package in packages]
+def left_out(
+    packages: Sequence[InstalledPackage], plans: Sequence[Plan], prefix: Path, result: str
+) -> Iterator[Finding]:
+    """A warning for those of `packages` that no plan has at their version."""
+    planned = {(package.name, package.version) for plan in plans for package in plan.packages}
+    others = {name for name, _ in planned}
+    names = [
+        f"{p.name}=={p.version}" if p.name in others else p.name
+        for p in packages
+        if (p.name, p.version) not in planned
+    ]
+    if not names:
+        return
     message = f"What you installed by hand is not in the spec, and so not in {result}: {listed(names)}."
-    return warning(
+    yield warning(
         Code.PYTHON_DEPENDENCY, message, f"{command('conda', 'gpuenv', 'add', '-p', prefix, *names)} adds it."
     )

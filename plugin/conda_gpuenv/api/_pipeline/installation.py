@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conda_gpuenv.api._pipeline import history
-from conda_gpuenv.api._pipeline.by_hand import carried_over
+from conda_gpuenv.api._pipeline.by_hand import carried_over, outside_the_record
 from conda_gpuenv.api._pipeline.final_check import final_check
 from conda_gpuenv.api._pipeline.history import FileEdit
 from conda_gpuenv.api._pipeline.holding import held_in, plan_without, with_known_hashes
+from conda_gpuenv.api._pipeline.locks.relocking import upgrade_mark
 from conda_gpuenv.api._pipeline.origins import (
     installed_file,
     origin_files,
@@ -213,9 +214,14 @@ class Update(_Planned):
     def own_files(self, plan: Plan, edits: Sequence[FileEdit]) -> history.Files:
         if not self._prune:  # the plan is not all that the environment holds
             return {**self.origin_files(), **history.forgetting(self.prefix)}
-        step = history.recording(self.prefix, self._verb, edits) if self._verb else {}
         plan = plan_without(with_known_hashes(plan, self.prefix), self._carried)
-        return {**self.origin_files(), **installed_file(self.planner, plan, self.prefix), **step}
+        files: history.Files = {**self.origin_files(), **installed_file(self.planner, plan, self.prefix)}
+        if not self._verb:
+            return files | history.extending(self.prefix, edits)
+        if self._upgrade and not self.planner.request.lock:
+            files |= upgrade_mark(self.planner.spec, self.prefix)
+        by_hand = outside_the_record(self.prefix)
+        return files | history.recording(self.prefix, self._verb, edits, files, by_hand)
 
     def install(self, fetched: Fetched, proposal: InstallResult) -> InstallResult:
         assert proposal.changes is not None

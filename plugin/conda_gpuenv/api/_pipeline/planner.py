@@ -106,7 +106,8 @@ class Planner:
 
     def of(self, spec: Spec) -> Planner:
         """A planner of another spec, for the same machine and within the same pins."""
-        other = Planner(replace(self.request, lock=None), self.progress, spec)
+        target = self.request.target if self.request.target in spec.targets else None  # a lock has more
+        other = Planner(replace(self.request, lock=None, target=target), self.progress, spec)
         other.default_machine, other.preferences, other.pins = (
             self.default_machine,
             self.preferences,

@@ -33,7 +33,7 @@ class Revision(Update):
         origin: Origin | None,
         options: InstallOptions,
         *,
-        verb: str,
+        verb: str | None,
         spec_edit: FileEdit | None = None,
         upgrade: Collection[str] = (),
         rebuild: Collection[str] = (),
@@ -42,11 +42,16 @@ class Revision(Update):
         super().__init__(after, prefix, options, verb=verb, rebuild=rebuild)
         self._origin, self._spec_edit, self._moving = origin, spec_edit, upgrade
         has_locks = after.request.file and Path(after.request.file) != prefix / SPEC_COPY
-        paths = (
-            locks_of(before.spec, (origin or Origin()).lock) if has_locks and (spec_edit or upgrade) else []
-        )
-        self.locks = [Relock(path, before, after, upgrade) for path in paths]
+        relocks = has_locks and (spec_edit or upgrade or not verb)
+        paths = locks_of(before.spec, (origin or Origin()).lock) if relocks else []
+        self.locks = [Relock(path, before, after, upgrade, prefix) for path in paths]
         self._locked: dict[Relock, Lock] = {}
+
+    def _again(self, prefix: Path | None) -> InstallResult:
+        if not self.locks:
+            return super()._again(prefix)
+        planner = self.planner
+        return Revision(planner, planner, self.prefix, self._origin, self.options, verb=None).run(None)
 
     def plan(self) -> Plan:
         try:

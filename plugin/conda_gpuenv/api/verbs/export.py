@@ -20,6 +20,7 @@ from conda_gpuenv.lockfile.parts import chosen_parts
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.runtime.secrets import run_time_notes
+from conda_gpuenv.spec.documents import files_read
 from conda_gpuenv.spec.problems import choices, quoted
 from conda_gpuenv.storage import require_writable_file, write_users_file
 
@@ -50,7 +51,8 @@ def export(
     environment = (
         None if request.has_source and not (prefix or name) else chosen_prefix(request, prefix, name)
     )
-    planner = _planner_of(environment, request, progress) if environment else Planner(request, progress)
+    with files_read() as inputs:
+        planner = _planner_of(environment, request, progress) if environment else Planner(request, progress)
     request, output = planner.request, Path(output) if output else None
     source, is_chosen = planner.source, request.target or request.machine.gpus
     if format == "folder":
@@ -76,7 +78,7 @@ def export(
         beside = output.with_name(f"{output.stem}-requirements.txt")
         files[beside] = requirements.render(plan, source, planner.network)
     for path in files:
-        _require_replaceable(path, planner, environment, force)
+        _require_replaceable(path, planner, inputs, environment, force)
     if not request.settings.dry_run:
         for path, content in files.items():
             write_users_file(path, content)
@@ -97,14 +99,13 @@ def _plan(planner: Planner, environment: Path | None) -> Plan:
     plan = None
     if environment and (fetchable := list(filter(can_be_fetched, added))):
         with suppress(Refusal):
-            own = replace(planner.request, lock=None)
+            own = replace(planner.request, lock=None, target=None)
             spec = planner_from_origin(own, environment, planner.progress, needs_spec=True).spec
             whole = planner.of(with_packages(spec, fetchable))
             plan = whole.pin(whole.plan_one())
     plan = plan or (planner.plan_one() if planner.request.lock else planner.pin(planner.plan_one()))
-    planned = {(package.name, package.version) for package in plan.packages}
-    if environment and (lacking := [p for p in added if (p.name, p.version) not in planned]):
-        planner.notes.append(left_out(lacking, environment, "the export"))
+    if environment:
+        planner.notes += left_out(added, [plan], environment, "the export")
     return plan
 
 
@@ -119,15 +120,20 @@ def _to_folder(planner: Planner, lock: Lock, folder: Path, *, all_targets: bool)
     return ExportResult(planner.findings(*findings), plans, (folder,))
 
 
-def _require_replaceable(path: Path, planner: Planner, environment: Path | None, force: bool) -> None:
+def _require_replaceable(
+    path: Path, planner: Planner, inputs: list[Path], environment: Path | None, force: bool
+) -> None:
     if not path.exists():
         return
-    source = planner.request.lock or planner.spec.file
-    is_source = is_same(path, Path(source)) or (path.is_file() and is_lock(path) and path.stat().st_size)
+    sources = [Path(planner.request.lock or planner.spec.file)]
+    if isinstance(lock := planner.source, Lock) and lock.reading and lock.reading.spec:
+        sources.append(lock.reading.spec)
+    if path.is_file() and not path.read_bytes().startswith(b"# Planned for "):  # an earlier export
+        sources += inputs
+    is_source = any(is_same(path, source) for source in sources)
+    is_source |= bool(path.is_file() and is_lock(path) and path.stat().st_size)
     if is_source or remembering([path], also=[environment]):
-        message = (
-            f"{path} is a spec or a lock that environments are made from, so even --force leaves it alone."
-        )
+        message = f"Environments are made from {path}, so even --force leaves it alone."
         raise Refusal.of(Code.INVALID_FILE, message, "Give another name.")
     if not force:
         raise Refusal.of(Code.INVALID_FILE, f"{path} exists.", "Give another name, or add --force.")

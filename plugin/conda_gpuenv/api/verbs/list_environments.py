@@ -60,7 +60,7 @@ class ListResult(Result):
 
 
 def list_environments(
-    machine: TargetSpec | None = None, *, prefixes: Iterable[str | Path] | None = None
+    machine: TargetSpec | None = None, *, prefixes: Iterable[str | Path] | Path | None = None
 ) -> ListResult:
     """Judge those of `prefixes`, by default all that conda knows, for this machine or the described one."""
     from conda.base.context import context
@@ -69,7 +69,7 @@ def list_environments(
     given = machine or TargetSpec()
     here, notes = (None, []) if given.gpus else current_machine()
     target, homes = described(given, here), set(map(Path, context.envs_dirs))
-    found = []
+    found, prefixes = [], [prefixes] if isinstance(prefixes, str | Path) else prefixes
     for prefix in map(Path, list_all_known_prefixes() if prefixes is None else prefixes):
         if os.path.isfile(prefix / RECORD_PATH):
             name = prefix.name if prefix.parent in homes else None

@@ -67,9 +67,11 @@ def lock(
     moving = names_to_upgrade(as_tuple(upgrade_packages), held)
     if environment and not upgrade:
         planner.preferences = letting_go(held_in(environment), moving)
-    if environment and (additions := added_by_hand(environment)):
-        planner.notes.append(left_out(additions, environment, "the lock"))
-    return _write(locking, path, upgrade or moving)
+    result = _write(locking, path, upgrade or moving)
+    if environment and result.success:
+        lacking = left_out(added_by_hand(environment), result.plans, environment, "the lock")
+        return replace(result, findings=(*result.findings, *lacking))
+    return result
 
 
 def _planner(

@@ -9,6 +9,7 @@ from pathlib import Path
 from conda_gpuenv.api._pipeline import history
 from conda_gpuenv.api._pipeline.environments import opened
 from conda_gpuenv.api._pipeline.history import FileEdit
+from conda_gpuenv.api._pipeline.holding import installed_lock
 from conda_gpuenv.api._pipeline.installation import InstallResult, Update
 from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions, Request
@@ -58,6 +59,7 @@ class _Undoing(Update):
     def __init__(self, request: Request, prefix: Path, options: InstallOptions, progress: Progress) -> None:
         self._file, self.step = history.last_step(prefix)
         self._edits = self.step.file_edits()
+        self.step.require_unedited_copy(prefix)
         for edit in self._edits:
             require_writable_file(edit.path)
         self._lock = parse_lock(self.step.own.get(INSTALLED.name, ""), self._file)
@@ -75,7 +77,13 @@ class _Undoing(Update):
             )
 
     def plan(self) -> Plan:
-        return self.carrying(next(self._lock.plans()))
+        plan = self.carrying(next(self._lock.plans()))
+        # What the user had installed before the step took it over is theirs again.
+        theirs = {*self.step.by_hand} - {package.name for package in plan.pip}
+        now = installed_lock(self.prefix)
+        staying = [p for each in (now.plans() if now else ()) for p in each.pip if p.name in theirs]
+        self._carried |= {package.name for package in staying}
+        return replace(plan, pip=(*plan.pip, *staying))
 
     def is_needed(self, proposal: InstallResult) -> bool:
         return True

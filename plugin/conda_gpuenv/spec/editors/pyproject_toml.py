@@ -88,6 +88,23 @@ class PyprojectEditor(SpecEditor):
         else:
             self._make(self._keys, tomlkit.array()).append(entry.value)
 
+    def remove(self, entry: Entry) -> None:
+        """Its source goes with the last requirement of that name, as in uv."""
+        super().remove(entry)
+        sources, name = self._find(("tool", "uv", "sources")), canonicalize_name(entry.name)
+        if not (isinstance(sources, dict) and _spelling(sources, name) in sources and _is_standard(entry)):
+            return
+        tables = [("project", "dependencies"), ("project", "optional-dependencies"), ("dependency-groups",)]
+        tables += [("build-system", "requires"), ("tool", "uv"), _OURS]
+        lines = (line for keys in tables for line in _list_items(self._find(keys)))
+        # A workspace's members and a dynamic list use the sources too.
+        dynamic = self._find(("project", "dynamic")) or ()
+        is_shared = self._find(("tool", "uv", "workspace")) or any("dependencies" in key for key in dynamic)
+        if not is_shared and name not in (
+            canonicalize_name(re.split(r"[^\w.-]", x.strip())[0]) for x in lines
+        ):
+            del sources[_spelling(sources, name)]
+
     def change(self, old: Entry, new: Entry) -> None:
         _, parent, place = next(found for found in self._places() if found[0] == old)
         if not (self._is_poetry and self._keys and parent is self._find(self._keys)):
@@ -138,6 +155,13 @@ class PyprojectEditor(SpecEditor):
 
 def _spelling(table: dict[str, Any], key: str) -> str:
     return next((name for name in table if canonicalize_name(name) == canonicalize_name(key)), key)
+
+
+def _list_items(node: Any) -> Iterator[str]:
+    if isinstance(node, list):
+        yield from (item for item in node if isinstance(item, str))
+    elif isinstance(node, dict):
+        yield from (item for value in node.values() for item in _list_items(value))
 
 
 def _is_standard(entry: Entry) -> bool:

@@ -57,7 +57,7 @@ def read_pyproject(
     if not (pip.requirements or project.values or "gpuenv" in tool):
         cure = "Name the project's requirements.txt or environment.yml, or a group with --group."
         raise invalid(path, "it has no [project] table, and so lists no packages", cure)
-    frameworks, notes = apply_uv_settings(tool.table("uv"), pip, options)
+    frameworks, notes = apply_uv_settings(tool.table("uv"), pip, options, reader.name)
     own = validate(tool.get("gpuenv"), path, under=("tool", "gpuenv"), allow_reserved=allow_reserved)
     listed = validate({**pip.tables(), **frameworks}, path)
     tables = tables_of([*settings_of(own, ""), *settings_of(listed, "")])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from conda_gpuenv.catalog.classify import package_info
 from conda_gpuenv.catalog.frameworks import Framework
 from conda_gpuenv.models.findings import Finding, note, redact
 from conda_gpuenv.models.machine import PLATFORMS
+from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.spec import ReadOptions
 from conda_gpuenv.spec.documents import parse_toml, read_text
 from conda_gpuenv.spec.gpu_lines import vendor_index
@@ -29,7 +31,7 @@ _NEVER = Marker("python_version < '0'")
 
 
 def apply_uv_settings(
-    uv: Table, pip: PipRequirements, options: ReadOptions
+    uv: Table, pip: PipRequirements, options: ReadOptions, project: str
 ) -> tuple[dict[str, Any], list[Finding]]:
     """Add uv's settings to `pip`. Return the tables that its source for torch implies, and notes."""
     pip.constraints += uv.texts("constraint-dependencies")
@@ -39,7 +41,7 @@ def apply_uv_settings(
     tables: dict[str, Any] = {"as-of": day[0]} if day else {}
     notes: list[Finding] = []
     sources = {canonicalize_name(name): uv.table("sources").tables(name) for name in uv.table("sources")}
-    lines = []
+    lines, folders = [], []
     for line in pip.requirements:
         requirement = parse_pip(line)
         if requirement is None or requirement.url or canonicalize_name(requirement.name) not in sources:
@@ -54,11 +56,16 @@ def apply_uv_settings(
                 if can_hold(both, platforms=platforms):
                     notes += _from_index(name, _index_named(uv, source), pip.sources, tables)
             else:
-                lines += [with_marker(_direct(requirement, source, uv), both)] if can_hold(both) else []
+                if can_hold(both):
+                    lines.append(with_marker(_direct(requirement, source, uv, uv), both))
+                    folders.append((requirement, source, both))
                 rest = all_of(rest, negated(marker)) if marker else _NEVER
         if can_hold(rest):
             is_whole, requirement.marker = rest is requirement.marker, rest
             lines.append(line if is_whole else str(requirement))
+    seen: set[str] = {project, *(canonicalize_name(requirement.name) for requirement, _, _ in folders)}
+    for requirement, source, marker in folders:
+        lines += _sources_below(requirement, source, marker, uv, uv, seen)
     pip.requirements = lines
     return tables, list(dict.fromkeys(notes))
 
@@ -150,8 +157,44 @@ def _from_index(
         sources.setdefault("only-links", []).append(name)
 
 
-def _direct(requirement: Requirement, source: Table, uv: Table) -> str:
-    """The requirement for a source in git, at a URL or on disk, without its marker."""
+def _sources_below(
+    package: Requirement, source: Table, marker: Marker | None, uv: Table, top: Table, seen: set[str]
+) -> Iterator[str]:
+    """The direct requirements of a folder's own dependencies, or an index's namesake would take their place.
+
+    `uv` holds `source`, and `top` is the project's table, which also serves the members of its workspace.
+    """
+    file = (folder := _path(package.name, source, uv, top)) and folder / "pyproject.toml"
+    if not (file and file.is_file()):
+        return
+    root, options = Table(parse_toml(read_text(file), file), file), ReadOptions(extras=tuple(package.extras))
+    project, own = root.table("project"), root.table("tool").table("uv")
+    extras = (project.table("optional-dependencies").texts(extra) for extra in sorted(package.extras))
+    for requirement in parse_requirements(chain(project.texts("dependencies"), *extras)):
+        name = canonicalize_name(requirement.name)
+        tables = (own, top) if source.get("workspace") else (own,)
+        listed = ((t, key) for t in tables for key in t.table("sources") if canonicalize_name(key) == name)
+        if requirement.url or name in seen or not (found := next(listed, None)):
+            continue
+        seen.add(name)
+        table, key = found
+        for inner, limit in _chosen(table.table("sources").tables(key), options):
+            if "index" not in inner and can_hold(both := all_of(marker, requirement.marker, limit)):
+                yield with_marker(_direct(requirement, inner, table, top), both)
+                yield from _sources_below(requirement, inner, both, table, top, seen)
+
+
+def _path(name: str, source: Table, uv: Table, top: Table) -> Path | None:
+    if "path" in source:
+        return Path(os.path.abspath(uv.path.parent / source.text("path")))
+    if not source.get("workspace"):
+        return None
+    root = uv if "workspace" in uv else top
+    return _member(name, source, root, Path(os.path.abspath(root.path)).parent)
+
+
+def _direct(requirement: Requirement, source: Table, uv: Table, top: Table) -> str:
+    """The requirement for a source in git, at a URL or on disk, as `top` would list it without a marker."""
     extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     if "git" in source or "url" in source:
         url = source.text("url")
@@ -161,15 +204,10 @@ def _direct(requirement: Requirement, source: Table, uv: Table) -> str:
             url = f"git+{address}{ref and f'@{ref}'}"
         inside = source.text("subdirectory")
         return f"{requirement.name}{extras} @ {url}{inside and f'#subdirectory={inside}'}"
-    folder = Path(os.path.abspath(uv.path)).parent
-    if "path" in source:
-        path = folder / source.text("path")
-    elif source.get("workspace"):
-        path = _member(requirement.name, source, uv, folder)
-    else:
+    if not (path := _path(requirement.name, source, uv, top)):
         raise invalid(source.place(), "this names no source", "Give it index, git, url, path or workspace.")
     flag = "-e " if source.get("editable", "workspace" in source) else ""
-    return f"{flag}{path_from(folder, path)}{extras}"
+    return f"{flag}{path_from(Path(os.path.abspath(top.path)).parent, path)}{extras}"
 
 
 def _member(name: str, source: Table, uv: Table, folder: Path) -> Path:

@@ -62,9 +62,14 @@ class LockPlanner:
         pin: bool,
         staying: Sequence[Plan] = (),
         upgrade: bool | Collection[str] = (),
+        like: Sequence[Plan] = (),
     ) -> PlannedLock:
-        """Plan `machines`, and keep the plans that are `staying`. `upgrade` is True for all, or names."""
-        result = self.planner.plan_each(machines, self._held(None, upgrade), pin=pin, beside=staying)
+        """Plan `machines`, and keep the plans that are `staying`.
+
+        `upgrade` is True for all, or names. What it lets go takes the versions of `like`, if they have one.
+        """
+        beside = [*like, *staying]
+        result = self.planner.plan_each(machines, self._held(None, upgrade), pin=pin, beside=beside)
         if not result.success:
             return PlannedLock(result, None)
         held = {name: self._held(name, upgrade) for name in self.parts}
@@ -72,7 +77,7 @@ class LockPlanner:
         if together := self._together(_by_target(result.plans), parts):
             if not (self.old and self.old.fits(self.planner.spec)) or upgrade:  # else its versions stay
                 again = self.planner.plan_each(
-                    machines, _over(_by_target(result.plans), together), pin=pin, beside=staying
+                    machines, _over(_by_target(result.plans), together), pin=pin, beside=beside
                 )
                 result = again if again.success else result
             held = {name: _over(plans, together) for name, plans in parts.items()}

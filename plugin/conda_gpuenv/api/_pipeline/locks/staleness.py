@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, folder_fingerprints
 from conda_gpuenv.indexes.download import known_sha256
@@ -11,6 +14,7 @@ from conda_gpuenv.indexes.network import local_path
 from conda_gpuenv.install.user_pins import require_pins_met
 from conda_gpuenv.lockfile import Lock, fingerprint, released_fingerprints
 from conda_gpuenv.models.findings import Refusal
+from conda_gpuenv.models.plan import PipPackage, Plan
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.spec.readers.parts import project_version
 from conda_gpuenv.wording import listed
@@ -47,6 +51,8 @@ def _causes(locking: LockPlanner, lock: Lock) -> Iterator[Staleness]:
         if parts := [f"{n.kind} {n.name}" for n in locked | now if locked.get(n) != now.get(n)]:
             yield Staleness(f"was written before the {listed(parts)} changed")
     yield from _local_changes(lock, spec)
+    for name in {name for plan in lock.plans() for name in _needing_more(plan)}:
+        yield Staleness(f"was written before a build showed what {name} requires", is_certain=False)
     try:
         for plan in lock.plans():
             require_pins_met(plan.conda, locking.planner.pins)
@@ -69,15 +75,45 @@ def _local_changes(lock: Lock, spec: Spec) -> Iterator[Staleness]:
         if lock.folders.get(name) != sha256:
             yield Staleness(f"was written before the requirements of {name} changed", is_certain=False)
     for package in dict.fromkeys(package for plan in lock.plans() for package in plan.pip):
-        path = local_path(package.url) if package.origin == "url" and package.sha256 else None
-        if path and path.is_file() and known_sha256(path) != package.sha256:
-            yield Staleness(f"was written before {path} changed")
+        files = _local_files(package, spec)
+        if files and package.sha256 not in map(known_sha256, files):
+            yield Staleness(f"was written before {files[0]} changed")
         if (
             package.name == spec.project
             and package.version
             and project_version(spec) not in (None, package.version)
         ):
             yield Staleness(f"has another version of {spec.project}")
+
+
+def _local_files(package: PipPackage, spec: Spec) -> list[Path]:
+    """The file that the spec names for a package, or those of its name in the spec's folders of wheels."""
+    if not package.sha256:
+        return []
+    if package.origin == "url":
+        paths = [local_path(package.url)]
+    else:
+        paths = [(local_path(link) or Path(link)) / package.filename for link in spec.sources.find_links]
+    return [path for path in paths if path and path.is_file()]
+
+
+def _needing_more(plan: Plan) -> Iterator[str]:
+    """The source packages whose real build, on this machine, has required what the plan lacks."""
+    for package in (package for package in plan.pip if package.kind != "wheel"):
+        # These are slow to import.
+        from conda_gpuenv.models.pip_requirements import requirements_in_effect
+        from conda_gpuenv.resolve.pypi_names import provided_by
+        from conda_gpuenv.sources.metadata import Planned, known_metadata
+        from conda_gpuenv.sources.unpacking import identity
+
+        real = known_metadata(identity(package), Planned.by(plan))
+        if real and real.is_real:
+            versions = {name: each.version for name, each in provided_by(plan.conda, {}).items()}
+            versions |= {each.name: each.version for each in plan.pip}
+            for need in requirements_in_effect(real.requirements, plan.python, plan.target.platform):
+                version = versions.get(canonicalize_name(need.name))
+                if version is None or (version and not need.specifier.contains(version, prereleases=True)):
+                    yield package.name
 
 
 def has_same_packages(old: Lock, new: Lock) -> bool:
