@@ -117,3 +117,10 @@ def test_adapting_passes_over_the_nvcc_that_is_downloaded_past_the_mirror(worksp
         ]["toolchain"]["nvcc"]
 
     assert (nvcc("580"), nvcc("515")) == ("12.4.1", "11.7.0")
+
+
+def test_an_inferred_repository_that_cannot_be_reached_is_left_out(workspace, project):
+    project.commit({"README.md": f"```\npip install git+{project.folder.as_uri()}/gone.git\n```"})
+    project.git("remote", "add", "origin", project.folder)
+    answer = workspace.ok("plan", "-f", project.folder, "--adapt", "--cpu")
+    assert "gone is not added for README.md:2: it cannot be reached" in said(answer)

@@ -362,3 +362,25 @@ def test_a_variable_that_would_wreck_the_shell_is_refused_or_adapted(read, adapt
     with pytest.raises(Refusal, match="PATH"):
         read(files)
     assert adapt(files).variables == {"B": "b"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pip install dlib (for face detection)",
+        "pip install dlib and then run it",
+        "pip install dlib 然后 run",
+        "pip install dlib, see below",
+    ],
+)
+def test_the_words_of_a_remark_are_no_packages(adapt, line):
+    assert set(adapt({"README.md": readme("pip install six", line)}).pip) <= {"six", "dlib"}
+
+
+def test_of_the_lines_for_several_cudas_the_latest_is_taken(adapt):
+    old, new = (
+        "pip install torch==1.10.1+cu111 torchvision==0.11.2",
+        "pip install torch==2.3.0+cu121 torchvision==0.18.0",
+    )
+    spec = adapt({"README.md": readme(old, new)})
+    assert (spec.constraints, spec.pip, spec.cuda) == (("torch==2.3.0",), ("torchvision==0.18.0",), None)

@@ -61,6 +61,11 @@ def choose(tree: Tree, instructions: Instructions) -> Choice:
     if not taken and not any("tool.gpuenv" in tree.text(join(home, "pyproject.toml")) for home in packages):
         usable = [file for file in own if not _words(file) & _FOR_OTHERS] or ([] if packages else own)
         told = _told(instructions)
+        # An environment file that instructions for pip never mention is mostly an old export.
+        if any(step.is_firm for step in instructions.of("folder")) and not all(
+            f.endswith("ml") for f in usable
+        ):
+            usable = [file for file in usable if not file.endswith("ml")]
         usual = [file for home in homes for file in _usual([f for f in usable if _home_of(f) == home])]
         # Instructions that add only one of the lesser lists leave the main one to the package.
         taken = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Literal
 
 from conda_gpuenv.project.pages import Line, commands_in, page_lines, script_lines
@@ -35,6 +36,12 @@ _OTHER_OPTIONS = (
     *("-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "--trusted-host", "--constraint"),
     *("--config-settings", "-C", "--global-option", "--no-binary", "--only-binary", "--timeout", "--group"),
     *("--cache-dir", "--default-timeout", "--upgrade-strategy", "--solver", "--torch-backend"),
+)
+# Where one of these starts, a remark has begun. Its words must never be taken for packages.
+_REMARK = re.compile(
+    r"[(（]|.*[^\x00-\x7f]|(?:a|an|and|as|at|by|for|from|if|in|is|it|on|only|or|the|then|to|using|via|which|with)$"
+    r"|[a-z]+[.,:]$",
+    re.I,
 )
 _MOST_FILES = 40
 
@@ -81,7 +88,8 @@ def read_instructions(tree: Tree, homes: Sequence[str] = ()) -> Instructions:
             if not is_aside(page):
                 lines = page_lines(tree.text(page), page)
                 reader.read(page, (replace(line, is_installing=False) for line in lines), parent(page))
-    is_told = any(step.is_firm for step in reader.found.of("pip", "conda", "file", "folder"))
+    is_told = any(step.is_firm for step in reader.found.of("pip", "conda", "folder"))
+    is_told = is_told or bool(reader.found.of("file") or tree.named(r"requirements\.txt|environment\.ya?ml"))
     for script in (*tree.named(_SCRIPTS), *tree.named(_DOCKERFILES)[:1]):
         # Nothing says that these are the way to install, so they count in full only where nothing else does.
         lines = script_lines(tree.text(script), script)
@@ -104,7 +112,6 @@ def _pages(tree: Tree, start: str) -> list[str]:
 class _Reader:
     def __init__(self, tree: Tree) -> None:
         self.found, self._tree, self._seen = Instructions(), tree, set[str]()
-        self._cloning: set[str] = set()  # the files that have had a clone
 
     def read(self, file: str, lines: Iterable[Line], start: str) -> None:
         if file in self._seen or len(self._seen) >= _MOST_FILES:
@@ -112,12 +119,13 @@ class _Reader:
         self._seen.add(file)
         folder, foreign = start, ""  # the latter is the address of another project's clone, while in that
         clones: dict[str, str] = {}
+        lines = list(lines)
         for line in lines:
             self.found.lines.append(line)
             foreign = foreign if line.is_code else ""
             for program, *words in commands_in(line.text) if line.is_code else ():
                 if program == "git" and words[:1] == ["clone"]:
-                    clones |= self._foreign_clone(words, file)
+                    clones |= self._foreign_clone(words, lines)
                 elif program == "cd":
                     found = self._tree.find(words[0], folder) if words else None
                     folder = found if found is not None and found in self._tree.folders else start
@@ -127,24 +135,17 @@ class _Reader:
                 elif re.search(r"setup\.py (?:install|develop)|install\b.* \./?(?:\[.*)?$", " ".join(words)):
                     self.found.steps.append(Step("pip", foreign, line))
 
-    def _foreign_clone(self, words: list[str], file: str) -> dict[str, str]:
+    def _foreign_clone(self, words: list[str], page: list[Line]) -> dict[str, str]:
         """The folder and the requirement, unless this is how the project itself is cloned."""
-        found = re.search(
-            r"(\w+://\S+/([\w.-]+?))(?:\.git)?/?(?: ([\w./][\w./-]*))?(?: -|$)", " ".join(words)
-        )
-        if found is None:
-            return {}
+        command = re.sub(r"\bgit@([\w.-]+):", r"https://\1/", " ".join(words))
+        found = re.search(r"(\w+://\S+/([\w.-]+?))(?:\.git)?/?(?: ([\w./][\w./-]*))?(?: -|$)", command)
         title = next((line.heading for line in self.found.lines if line.heading), "")
-        own = re.sub(
-            r"[\W_]", "", " ".join((self._tree.root.name, title, *self._tree.folders.get("", ()))).lower()
-        )
-        is_first = file not in (*self._cloning, *(step.line.file for step in self.found.of("file", "folder")))
-        self._cloning.add(file)
-        name = re.sub(r"[\W_]", "", found[2].lower())
-        # A page's first clone is nearly always the project's own, or that of which it is a fork.
-        if name in own or is_first:
+        own = _letters(" ".join((self._tree.root.name, title)))
+        names = [_letters(name) for line in page for name in re.findall(r"git clone .*/([\w-]+)", line.text)]
+        # Failing a better sign, the first clone is the project's own, or that of which it is a fork.
+        if found is None or _letters(found[2]) in ([name for name in names if name in own] or names[:1]):
             return {}
-        branch = re.search(r"(?:-b|--branch)[ =](\S+)", " ".join(words))
+        branch = re.search(r"(?:-b|--branch)[ =](\S+)", command)
         return {found[3] or found[2]: f"git+{found[1]}" + (f"@{branch[1]}" if branch else "")}
 
     def _steps(self, program: str, words: list[str], line: Line, folder: str) -> Iterator[Step]:
@@ -194,25 +195,33 @@ class _Reader:
     def _installed(self, kind: Kind, words: list[str], line: Line, folder: str) -> Iterator[Step]:
         text = re.sub(r"\s*(==|>=|<=|~=| @ )\s*", r"\1", " ".join(w.replace(" ", "") for w in words))
         rest = iter(re.sub(r"(--[\w-]+)=", r"\1 ", text).replace(" @ ", "@").split())
-        for word in rest:
+        if "--no-deps" in words:  # what it depends on would upset the rest
+            line = replace(line, is_optional=True)
+        for word in takewhile(lambda word: not _REMARK.match(word), rest):
             if word in _FILE_OPTIONS:
                 yield from self._files([next(rest, "")], line, folder)
             elif word in _INDEX_OPTIONS:
                 yield Step("index", next(rest, ""), line)
             elif word in _OTHER_OPTIONS:
                 next(rest, "")
-            elif kind == "pip" and (package := self._own_package(word, folder)) is not None:
+            elif kind == "pip" and (package := self._own_package(word, folder, "-e" in words)) is not None:
                 yield Step("folder", package, line)
                 for extra in re.findall(r"[\w-]+", word.partition("[")[2]):
                     yield Step("extra", extra, line)
             elif re.match(r"\w", word, re.ASCII) and not re.search(r"[${}*]{2}|[${]|<[a-z]", word, re.I):
                 yield Step(kind, word, line)
 
-    def _own_package(self, word: str, folder: str) -> str | None:
+    def _own_package(self, word: str, folder: str, is_editable: bool) -> str | None:
         """A folder of the project, named by its path or as a part of the project's own repository."""
         path = word.partition("[")[0]
         if "://" in word:
             path = word.partition("subdirectory=")[2]
+        elif is_editable and re.match(r"[\w-]+(?:$|[<>=])", path):
+            path = re.split("[<>=]", path)[0]
+            path = next(
+                (each for each in self._tree.folders if each.replace("_", "-") == path.replace("_", "-")),
+                path,
+            )
         elif not re.search("[./]", path) or re.search("[<>=]", path):
             return None
         found = self._tree.find(path, folder) if path else None
@@ -235,6 +244,10 @@ class _Reader:
                 yield Step("run", script, line, start, is_module=before == "-m")
             if script or before != "-m":
                 return
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def is_package(tree: Tree, folder: str) -> bool:

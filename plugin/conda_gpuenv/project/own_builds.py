@@ -20,7 +20,11 @@ _COMPILES_ON_IMPORT = re.compile(r"cpp_extension(?:\.| import [^\n]*\b)load|\bpy
 
 
 def compiles(tree: Tree, folder: str) -> bool:
-    return bool(re.search(r"\w*Extension\(|cythonize\(", tree.text(join(folder, "setup.py"))))
+    return bool(
+        re.search(
+            r"\b(?:CUDA|Cpp|Pybind11|CMake)?Extension\b|cythonize\(", tree.text(join(folder, "setup.py"))
+        )
+    )
 
 
 def extensions_of(tree: Tree, folder: str) -> list[str]:
@@ -83,8 +87,9 @@ def _add_build(outline: Outline, folder: str, mode: BuildMode, reason: str, sour
     package = read_package(outline.tree, folder)
     if mode == "in-place":
         outline.build(folder.replace("/", "-") or "project", folder, mode, optional=True)
-    elif package.name and package.is_listed:
-        merge_file(outline, package.file, package_contents(outline.tree, package, ReadOptions(), None))
+    elif package.name:
+        if package.is_listed:  # else the imports will show what it needs
+            merge_file(outline, package.file, package_contents(outline.tree, package, ReadOptions(), None))
         outline.build(package.name, folder, mode, optional=True)
     else:
         outline.set(PIP, ("-e " if mode == "editable" else "") + outline.path_to(folder))
@@ -107,7 +112,11 @@ def _add_toolchain(outline: Outline, reach: Reach) -> None:
     for file in reach.files:
         text = reach.texts.get(file, "")
         found = _COMPILES_ON_IMPORT.search(text) if "cpp_ext" in text or "pyximport" in text else None
-        if found is None or basename(file) == "setup.py":
+        # A conditional one is mostly behind a switch that the user would have to set.
+        needs = (
+            [each.need for each in reach.imports_of(file) if "cpp_extension" in each.module] if found else []
+        )
+        if found is None or basename(file) == "setup.py" or needs == [Need.SOMETIMES]:
             continue
         reason, source = (
             "The project compiles code when it runs.",

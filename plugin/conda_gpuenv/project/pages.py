@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 _INSTALLING = re.compile(
     r"install|set.?up|requirement|prerequisite|pre-req|dependenc|environment|get(ting)?.started|quick.?start"
-    r"|prepar|build|compil|安装|环境|依赖|配置|编译|快速开始|准备",
+    r"|\benvs?\b|prepar|build|compil|安装|环境|依赖|配置|编译|快速开始|准备",
     re.I,
 )
 _OPTIONAL = re.compile(
-    r"optional|if you(?! have ?n| do ?n)|\bin case\b|\bto (?:use|enable)\b|\bfor develop"
-    r"|contribut|(?:build\w*|generat\w+) (?:the )?doc|troubleshoot|\bfaq\b|\berrors?\b"
-    r"|可选|如果|若|如需|常见问题",
+    r"optional|additional|\bonly (?:for|if|needed)|if you(?! have ?n| do ?n)|\bin case\b"
+    r"|\bto (?:use|enable)\b|\bfor develop|contribut|(?:build\w*|generat\w+) (?:the )?doc|troubleshoot"
+    r"|\bfaq\b|\berrors?\b|可选|额外|如果|若|如需|常见问题",
     re.I,
 )
 _ELSEWHERE = re.compile(
@@ -76,7 +76,7 @@ def page_lines(text: str, file: str) -> Iterator[Line]:
             is_code = is_fenced or bool(_PROGRAM.match(_PROMPT.sub("", line).strip("`")))
             lead = lead if is_code else line
             # The first heading is the project's title, which may hold any word.
-            around = [*titles[1:], lead, comment, line.partition(" #")[2]] if is_code else titles[1:]
+            around = [*titles[1:], lead, comment, *re.findall(r" [#(].*", line)] if is_code else titles[1:]
             optional, elsewhere = map(any, zip((False, False), *map(_doubts, around), strict=True))
             installing = is_install_page or len(titles) < 2 or any(map(_INSTALLING.search, titles))
             place = (titles[-1] if titles else "", installing)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from conda_gpuenv.catalog.classify import cuda_in
 from conda_gpuenv.catalog.frameworks import framework_named, frameworks
 from conda_gpuenv.models.findings import note, redact
-from conda_gpuenv.models.versions import series
+from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.project.instructions import Instructions, Step
 from conda_gpuenv.project.known_modules import holders_of, system_packages
 from conda_gpuenv.project.outline import CONSTRAINTS, Named, Outline, distribution_of, range_of, read_line
@@ -24,7 +24,7 @@ from conda_gpuenv.spec.problems import BadValue
 _TOOLS = re.compile(
     r"pip|wheel|setuptools|uv|poetry|pdm|conda|mamba|openmim|virtualenv|python|anaconda|pre-commit|pytest.*|black"
     r"|sphinx.*|mkdocs.*"
-    r"|flake8|ruff|isort|twine|build|jupyter.*|notebook|ipykernel|mkl.*|cpuonly|git|gcc.*|gxx.*|nvidia-pyindex"
+    r"|cmake|flake8|ruff|isort|twine|build|jupyter.*|notebook|ipykernel|mkl.*|cpuonly|git|gcc.*|gxx.*|nvidia-pyindex"
 )
 # After a name: an operator, a version, and words that make it a lower bound.
 _VERSION = (
@@ -33,6 +33,9 @@ _VERSION = (
 )
 _BULLET = re.compile(r"[-*+] +`?([A-Za-z][\w.-]*) *((?:[<>=]=|[<>]) *\d[\w.]*)?`?")
 _LISTING = re.compile(r"require|depend|prerequisite|依赖|环境", re.I)
+_STATING = re.compile(
+    r"requi|depend|install|set.?up|\benv|prepar|get.{0,5}started|instruction|依赖|环境|安装|配置|准备", re.I
+)
 
 
 def host_of(text: str) -> str | None:
@@ -48,6 +51,12 @@ def add_stated(
 ) -> None:
     """`own` are the names of the project's packages, and `hosts` those that it is known to use."""
     unused: dict[str, str] = {}
+    taken = {step.line for step in stated_frameworks(instructions).values()}
+    offers = {
+        s.line
+        for s in instructions.of("pip", "conda")
+        if (r := read_line(_key(s), s.value)) and r.info.framework
+    }
     for step in instructions.of("pip", "conda"):
         key, name = _key(step), distribution_of(step.value)
         line, source = read_line(key, step.value), step.line.source
@@ -57,6 +66,8 @@ def add_stated(
         if line and (line.info.framework or line.info.is_nvidia):  # the card decides among their builds
             if "nvcc" in line.info.components and step.is_firm:
                 add_component(outline, "nvcc", f"The instructions install {step.value}.", source)
+        elif line and line.info.companion_of and step.line in offers - taken:
+            continue
         elif host_of(step.value) not in (None, *hosts):
             if step.is_firm and not outline.has(name):
                 unused[step.value] = source
@@ -171,15 +182,19 @@ def _in_prose(name: str, lines: list[Line]) -> Iterator[tuple[str, Line]]:
     pattern = re.compile(rf"(?<![a-z_/-])(?:{name})(?:\]\(\S*\))?{_VERSION}", re.I)
     for line in lines:
         is_stating = not line.is_code and line.is_installing and not line.is_optional
-        if is_stating and line.heading and (found := pattern.search(line.text)):
+        if (
+            is_stating
+            and _STATING.search(f"{line.heading} {line.file}")
+            and (found := pattern.search(line.text))
+        ):
             is_least = found[1] in (">=", "≥", ">") or found[3]
             yield (f">={found[2]}" if is_least else found[2]), line
 
 
 def stated_frameworks(instructions: Instructions) -> dict[str, Step]:
-    """The first line that installs each framework. Later ones are alternatives."""
-    found: dict[str, Step] = {}
-    for step in sorted(instructions.of("pip", "conda"), key=lambda step: not step.is_firm):
+    """Of the lines that install a framework, one for each CUDA, that with the latest version."""
+    found: dict[str, tuple[tuple[object, ...], Step]] = {}
+    for step in instructions.of("pip", "conda"):
         line = read_line(_key(step), step.value)
         if (
             line
@@ -187,8 +202,10 @@ def stated_frameworks(instructions: Instructions) -> dict[str, Step]:
             and not line.names_cpu
             and not re.search("rocm|tpu|xpu", step.line.text)
         ):
-            found.setdefault(line.info.framework.name, step)
-    return found
+            name, rank = line.info.framework.name, (step.is_firm, numbers(line.version.lstrip("<>=~")))
+            if name not in found or (step.line.file == found[name][1].line.file and rank > found[name][0]):
+                found[name] = rank, step
+    return {name: step for name, (_, step) in found.items()}
 
 
 def limit_framework(outline: Outline, instructions: Instructions, name: str) -> None:

@@ -13,19 +13,21 @@ from packaging.version import InvalidVersion
 
 from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.doctor.run.imports import ImportFailure
-from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.indexes.metadata import open_file
+from conda_gpuenv.indexes.network import Network, with_credentials
 from conda_gpuenv.models.findings import Refusal, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Inference, Spec
 from conda_gpuenv.models.versions import numbers, series
+from conda_gpuenv.processes import git
 from conda_gpuenv.project.known_modules import dropped, holders_of, system_packages
 from conda_gpuenv.project.outline import range_of, read_line
 from conda_gpuenv.resolve.adapt.release_contents import holds_module, nearest_release_with
 from conda_gpuenv.resolve.pypi_names import provided_by, pypi_name
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.merging import CONDA, PIP
-from conda_gpuenv.spec.requirements import parse_pip, pip_name
+from conda_gpuenv.spec.requirements import GIT_URL, parse_pip, pip_name
 from conda_gpuenv.threads import in_threads
 
 _BUILT_FOR_NUMPY_1 = re.compile(
@@ -37,24 +39,34 @@ _BUILT_FOR_LATER_NUMPY = re.compile(
 
 
 def confirmed(spec: Spec, network: Network) -> Spec:
-    """Take out each package that was added for an import, and is not seen to hold that module."""
-    guesses = [each for each in spec.inferred if each.module]
+    """Take out each inferred package that cannot be reached, or is not seen to hold its module."""
+    guesses = [each for each in spec.inferred if each.module or "://" in each.requirement]
     seen = in_threads(lambda guess: _holds(guess, spec, network), guesses)
     unseen = [guess for guess, holds in zip(guesses, seen, strict=True) if not holds]
+    causes = (
+        f"no file of it is seen to hold {e.module}" if "://" not in e.requirement else "it cannot be reached"
+        for e in unseen
+    )
     notes = (
-        note(f"{each.name} is not added for {each.source}: no file of it is seen to hold {each.module}.")
-        for each in unseen
+        note(f"{e.name} is not added for {e.source}: {cause}.")
+        for e, cause in zip(unseen, causes, strict=True)
     )
     return without(spec, unseen).noting(*notes)
 
 
 def _holds(guess: Inference, spec: Spec, network: Network) -> bool:
     requirement = parse_pip(guess.requirement)
-    if requirement is None or requirement.url or classify(requirement.name):
-        return True  # the project gives its very address, or the catalog has measured it
     try:
-        return holds_module(network, requirement, guess.module, spec.day)
-    except Refusal:
+        if repository := GIT_URL.search(guess.requirement):
+            remote = with_credentials(f"git+{repository['url']}").removeprefix("git+")
+            return (
+                network.settings.offline or not git("ls-remote", "--", remote, "HEAD", seconds=30).returncode
+            )
+        if requirement is None or requirement.url:
+            with open_file(network, requirement.url or "" if requirement else guess.requirement):
+                return True
+        return bool(classify(requirement.name)) or holds_module(network, requirement, guess.module, spec.day)
+    except (Refusal, OSError):
         return False
 
 
