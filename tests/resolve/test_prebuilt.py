@@ -192,3 +192,10 @@ def test_condas_build_comes_with_condas_framework(workspace, sdist):
 def test_packages_that_share_a_vendor_describe_it_alike():
     for package in packages().values():
         assert all(vendor == vendors()[vendor.key] for vendor in vendors_of(package) if vendor.page)
+
+
+def test_no_binary_takes_no_prebuilt_wheel(workspace, vendor):
+    flash_attn(vendor, "cu12torch2.9cxx11abiTRUE")
+    planned, answer = plan(workspace, FLASH + 'sources.no-binary = ["Flash_Attn"]\n')
+    assert planned["flash-attn"] == "2.8.3"
+    assert answer["plans"][0]["toolchain"]

@@ -39,10 +39,11 @@ def source_packages(problem: Problem, plan: Plan | None) -> list[SourcePackage]:
 
 
 def _is_customised(name: str, package: Package, problem: Problem) -> bool:
-    """Whether the spec asks for its own build: by a hash, a switch, a CPU framework or a local copy."""
+    """Whether the spec asks for its own build: by name, hash or switch, a CPU framework or a local copy."""
     network, required = problem.finder.network, problem.requirements
     return (
-        name in required.hashes
+        name in required.spec.file_rules.no_binary
+        or name in required.hashes
         or package.extends in required.on_cpu
         or not required.spec.variables.keys().isdisjoint(package.build_variables)
         or any(linked_files(network, page, name) for page in network.settings.find_links)
