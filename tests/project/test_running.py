@@ -124,3 +124,10 @@ def test_an_inferred_repository_that_cannot_be_reached_is_left_out(workspace, pr
     project.git("remote", "add", "origin", project.folder)
     answer = workspace.ok("plan", "-f", project.folder, "--adapt", "--cpu")
     assert "gone is not added for README.md:2: it cannot be reached" in said(answer)
+
+
+def test_a_test_that_misreads_a_version_is_named(workspace, create):
+    workspace.wheel("vision", "0.16")
+    old = "import vision\nif float(vision.VERSION[:3]) < 0.5:\n    import os\n    from vision import gone"
+    answer = create({"requirements.txt": "vision", "main.py": "import lab.misc", "lab/misc.py": old})
+    assert "The test at lab/misc.py:2 takes the installed version for another." in said(answer)

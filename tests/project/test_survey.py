@@ -384,3 +384,9 @@ def test_of_the_lines_for_several_cudas_the_latest_is_taken(adapt):
     )
     spec = adapt({"README.md": readme(old, new)})
     assert (spec.constraints, spec.pip, spec.cuda) == (("torch==2.3.0",), ("torchvision==0.18.0",), None)
+
+
+def test_a_command_that_is_an_item_of_a_list(adapt):
+    text = "# Lab\n## Envs\n- Packages\n  - `pip install six`\n  1. `pip install -e fast_ops`."
+    spec = adapt({"README.md": text, "fast-ops/setup.py": OPERATOR})
+    assert (spec.pip, [build.path for build in spec.builds]) == (("six",), ["./fast-ops"])

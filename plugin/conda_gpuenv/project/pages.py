@@ -73,16 +73,16 @@ def page_lines(text: str, file: str) -> Iterator[Line]:
             comment = line
         else:
             titles = list(headings.values())
-            is_code = is_fenced or bool(_PROGRAM.match(_PROMPT.sub("", line).strip("`")))
+            alone = None if is_fenced else re.fullmatch(r"`+([^`]+)`+\W?", _PROMPT.sub("", line))
+            line = alone[1] if alone and _PROGRAM.match(alone[1]) else line
+            is_code = is_fenced or bool(_PROGRAM.match(_PROMPT.sub("", line)))
             lead = lead if is_code else line
             # The first heading is the project's title, which may hold any word.
             around = [*titles[1:], lead, comment, *re.findall(r" [#(].*", line)] if is_code else titles[1:]
             optional, elsewhere = map(any, zip((False, False), *map(_doubts, around), strict=True))
             installing = is_install_page or len(titles) < 2 or any(map(_INSTALLING.search, titles))
             place = (titles[-1] if titles else "", installing)
-            yield Line(
-                line.strip("`") if is_code else line, file, number, is_code, *place, optional, elsewhere
-            )
+            yield Line(line, file, number, is_code, *place, optional, elsewhere)
             for span in () if is_code else re.findall(r"`+([^`]+)`", line):
                 is_aside = optional or any(_doubts(line)) or len(line) > len(span) + 80
                 yield Line(span, file, number, True, *place, is_aside, elsewhere)

@@ -92,16 +92,17 @@ def _explained(
         for file, line in frames
         if file.is_relative_to(root) and not file.is_relative_to(environment.prefix)
     ]
-    place, statement = failed.source, failed.statement
+    place, statement, misled = failed.source, failed.statement, ""
     for file, line in own[-1:]:
         with suppress(OSError, IndexError):
-            statement = file.read_text(encoding="utf-8", errors="replace").split("\n")[line - 1].strip()
-            place = f"{file.relative_to(root).as_posix()}:{line}"
+            lines = file.read_text(encoding="utf-8", errors="replace").split("\n")[:line]
+            name = file.relative_to(root).as_posix()
+            place, statement, misled = f"{name}:{line}", lines[line - 1].strip(), _version_test(lines, name)
     culprits, error = owners_of(answer.get("files", ()), environment), error_in(answer)
     return ImportFailure(
         Code.PYTHON_DEPENDENCY,
         printable(f"{place}: `{statement[:120]}` fails: ") + error,
-        _hint(answer, place, statement, culprits, environment),
+        (answer.get("lacking") and misled) or _hint(answer, place, statement, culprits, environment),
         Severity.WARNING,
         package=culprits[0].name if culprits else place.rpartition(":")[0] or place,
         error=error,
@@ -110,6 +111,17 @@ def _explained(
         lacking=tuple(answer.get("lacking", ())),
         place=place,
     )
+
+
+def _version_test(lines: list[str], file: str) -> str:
+    """A hint, if the last of the lines runs only under a test of a version."""
+    indent = len(lines[-1]) - len(lines[-1].lstrip())
+    for number, line in reversed(list(enumerate(lines, 1))):
+        if line.strip() and len(line) - len(line.lstrip()) < indent:
+            is_test = re.match(r"\s*(?:el)?if .*version", line, re.I)
+            hint = f"The test at {file}:{number} takes the installed version for another. Make it false."
+            return hint if is_test else ""
+    return ""
 
 
 def _hint(
