@@ -181,3 +181,23 @@ def test_one_path_stands_for_a_list_of_one(workspace):
     workspace.create('dependencies.pip = ["aa"]', ["--cpu"])
     (listed,) = api.list_environments(prefixes=str(workspace.prefix)).environments
     assert listed.prefix == workspace.prefix
+
+
+def test_update_leaves_a_lock_only_when_a_folder_of_its_spec_gives_another_plan(workspace):
+    add_setuptools(workspace)
+    script = setup_py("lab", install_requires="open('requirements.txt').read().split()")
+    put(Path("lab"), {"setup.py": script, "lab.py": "", "requirements.txt": "aa"})
+    from_a_lock(workspace, "./lab")
+    Path("lab/requirements.txt").write_text("aa\n\n")
+    assert "no longer fits" not in said(own(workspace, "update", "--dry-run"))
+    Path("lab/requirements.txt").write_text("aa\nbb\n")
+    assert "bb" in names(own(workspace, "update", "--dry-run")["plans"][0])
+    answer = workspace.run("update", "--lock", "spec.lock", "-p", workspace.prefix, "-y")
+    assert codes(answer) == ["lock-outdated"]
+
+
+def test_undo_says_that_a_removed_token_does_not_come_back(workspace, serve):
+    url = f"{serve(workspace.index.folder).url}/cc/cc-1-py3-none-any.whl?token=hunter2secret"
+    workspace.create(f'dependencies.pip = ["aa", "cc @ {url}"]', ["--cpu"])
+    own(workspace, "remove", "cc")
+    assert "without its password or token" in said(own(workspace, "undo"))

@@ -3,15 +3,22 @@
 import json
 import re
 import shutil
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 from conda_gpuenv.cli import main
 from conda_gpuenv.lockfile import fingerprint, lock_text, read_lock, released_fingerprints
+from conda_gpuenv.lockfile.model import PartName, Reading
+from conda_gpuenv.lockfile.parts import plan_with
 from conda_gpuenv.models.machine import Capability
+from conda_gpuenv.models.spec import ReadOptions
+from conda_gpuenv.prefix.origin import ORIGIN_PATH, Origin, origin_text, read_origin
 from conda_gpuenv.prefix.record import RECORD_PATH, read_record, write_record
 from conda_gpuenv.project.loading import load_spec
+from conda_gpuenv.sources.folders import declarations_fingerprint
 from conda_gpuenv.storage import tomllib
 
 HERE = Path(__file__).parent
@@ -104,3 +111,48 @@ def test_a_record_is_written_back_as_it_was(tmp_path, name):
     shutil.copy(HERE / name, tmp_path / RECORD_PATH)
     write_record(tmp_path / "copy", read_record(tmp_path))
     assert (tmp_path / "copy" / RECORD_PATH).read_bytes() == (HERE / name).read_bytes()
+
+
+def test_lock_format_2():
+    path = HERE / "format-2/pyproject.lock"
+    lock = read_lock(path)
+    flags = ReadOptions(install_project=False, with_packages=("dd",))
+    assert lock.reading == Reading(path.with_suffix(".toml"), flags, cpu=False)
+    old, new, dev = PartName("extra", "old"), PartName("extra", "new"), PartName("group", "dev")
+    pip = {package.name: package for package in plan_with(lock, "desktop", [new, dev]).pip}
+    assert (pip["bb"].version, pip["cc"].version, pip["tool"].ref) == ("1", "2", "v1")
+    assert pip["lib"].url == str(path.with_name("lib"))
+    assert [p.version for p in plan_with(lock, "desktop", [old]).pip if p.name == "cc"] == ["1"]
+    assert lock.folders == {"lib": declarations_fingerprint(path.with_name("lib"))}
+    assert (
+        lock_text(lock, path.parent, [path.with_name("channel"), path.with_name("lib")]) == path.read_text()
+    )
+    assert main(["lock", "--check", "--offline", "-f", str(path.with_suffix(".toml"))]) == 0
+
+
+PROJECT = Path("/home/me/my 项目")
+ALL_FLAGS = ReadOptions(
+    extras=("train",),
+    groups=("dev",),
+    install_project=False,
+    with_packages=("rich>=13", "/home/me/lib"),
+    channels=("conda-forge",),
+    override_channels=True,
+    as_of=date(2024, 3, 1),
+    adapt=True,
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "origin"),
+    [
+        ("origin-1.json", Origin(PROJECT / "pyproject.toml", PROJECT / "pyproject.lock", None, ALL_FLAGS)),
+        ("origin-1-recipe.json", Origin(recipe="paddle")),
+        ("origin-1-lock.json", Origin(lock=Path("team.lock"))),  # inside the environment
+    ],
+)
+def test_origin_format_1(tmp_path, name, origin):
+    (tmp_path / ORIGIN_PATH).parent.mkdir(parents=True)
+    shutil.copy(HERE / name, tmp_path / ORIGIN_PATH)
+    assert read_origin(tmp_path) == replace(origin, lock=origin.lock and tmp_path / origin.lock)
+    assert origin_text(read_origin(tmp_path), tmp_path) == (HERE / name).read_text()

@@ -1,8 +1,10 @@
 """The check that every install ends with."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from conda_gpuenv.api._pipeline.locks.staleness import unmet_requirements
 from conda_gpuenv.api.values import InstallOptions
 from conda_gpuenv.catalog.classify import package_info
 from conda_gpuenv.doctor.checks.distribution_faults import merged_requirements
@@ -17,6 +19,7 @@ from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
 from conda_gpuenv.models.plan import Plan, spec_name
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.prefix.environment import Environment
+from conda_gpuenv.sources.folders import declarations_fingerprint
 
 
 def final_check(plan: Plan, progress: Progress, options: InstallOptions, source: Spec | Lock) -> apply.Check:
@@ -27,6 +30,8 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
             return [note("The environment was not checked.", f"Run {doctor_command(prefix, '--run')}.")]
         with progress.step("Checking"):
             findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan, prefix))
+            if isinstance(source, Lock):
+                findings += _outgrown(source, plan, prefix)
             if isinstance(source, Spec) and source.survey and not errors(findings):
                 findings += check_entry_points(prefix, source.survey)
                 findings += _not_built(plan, prefix)
@@ -37,6 +42,17 @@ def final_check(plan: Plan, progress: Progress, options: InstallOptions, source:
         return findings
 
     return check
+
+
+def _outgrown(lock: Lock, plan: Plan, prefix: Path) -> Iterator[Finding]:
+    """A folder is installed as it is now, and may have come to require what its lock lacks."""
+    environment = Environment(prefix)
+    for package in (p for p in plan.pip if p.name in lock.folders and p.name in environment.wheels):
+        if declarations_fingerprint(Path(package.url)) == lock.folders[package.name]:
+            continue
+        if unmet := unmet_requirements(environment.wheels[package.name].requires, plan):
+            message = f"{package.url} now requires {', '.join(unmet)}, which the lock lacks."
+            yield Finding(Code.LOCK_OUTDATED, message, "Run `conda gpuenv lock`.")
 
 
 def _not_built(plan: Plan, prefix: Path) -> list[Finding]:

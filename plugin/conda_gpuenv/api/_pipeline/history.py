@@ -44,10 +44,13 @@ class _Reversal(BaseModel):
 
     sha256: str  # of the file that the step wrote
     splices: list[tuple[int, int, str]]
+    lacks_secret: bool = False
 
     @classmethod
     def of(cls, edit: FileEdit) -> _Reversal:
-        return cls(sha256=_sha256(edit.new), splices=_splices(edit))
+        reversal = cls(sha256=_sha256(edit.new), splices=_splices(edit))
+        reversal.lacks_secret = reversal.applied_to(edit.new) != edit.old
+        return reversal
 
     def applied_to(self, content: bytes) -> bytes:
         text = content.decode(*(codec := exact_codec(content)))

@@ -12,6 +12,7 @@ from pathlib import Path
 from conda_gpuenv import lockfile
 from conda_gpuenv.api._pipeline.environments import is_same
 from conda_gpuenv.api._pipeline.locks.planning import is_permanent
+from conda_gpuenv.api._pipeline.locks.staleness import lags_behind_its_files
 from conda_gpuenv.api._pipeline.planner import Planner, read_spec
 from conda_gpuenv.api.values import Request
 from conda_gpuenv.install.progress import Progress
@@ -124,11 +125,13 @@ def _still_fits(lock: Lock, planner: Planner) -> bool:
         return lock.fits(planner.spec)
     flags, cpu = lock.reading.options, lock.reading.cpu
     with suppress(Refusal):
-        return lock.fits(planner.reading(flags).spec) and all(
+        own = planner.reading(flags)
+        fits = lock.fits(own.spec) and all(
             lock.parts[part].spec_sha256
             == fingerprint(planner.reading(with_parts(flags, [part])).spec, cpu=cpu)
             for part in chosen_parts(lock, planner.spec.options)
         )
+        return fits and not lags_behind_its_files(lock, own)
     return False
 
 

@@ -11,7 +11,7 @@ from conda_gpuenv.api._pipeline.by_hand import added_by_hand, left_out
 from conda_gpuenv.api._pipeline.environments import chosen_prefix
 from conda_gpuenv.api._pipeline.holding import held_in, letting_go, names_to_upgrade
 from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, knowing_refs
-from conda_gpuenv.api._pipeline.locks.staleness import has_same_packages, staleness
+from conda_gpuenv.api._pipeline.locks.staleness import confirmed, staleness
 from conda_gpuenv.api._pipeline.origins import known_origin, planner_from_origin, use_own_target
 from conda_gpuenv.api._pipeline.planner import Planner, PlanResult
 from conda_gpuenv.api.values import Request
@@ -136,10 +136,7 @@ def _as_before(planner: Planner, given: Request, old: Lock) -> Planner:
 
 
 def _check(locking: LockPlanner, path: Path) -> LockResult:
-    old, spec, stale = locking.old, locking.planner.spec, staleness(locking)
-    if old and stale and not stale.is_certain:
-        new = locking.plan([plan.target for plan in old.targets.values()], pin=False).lock
-        stale = None if new and has_same_packages(old, new) else stale
+    old, spec, stale = locking.old, locking.planner.spec, confirmed(staleness(locking), locking)
     if stale:
         hint = "Run the same command without --check, and commit the result."
         raise Refusal.of(Code.LOCK_OUTDATED, f"{path} {stale.reason}.", hint)

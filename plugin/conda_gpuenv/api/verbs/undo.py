@@ -15,7 +15,7 @@ from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.api.values import DEFAULT_OPTIONS, InstallOptions, Request
 from conda_gpuenv.install.progress import SILENT, Progress
 from conda_gpuenv.lockfile import parse_lock
-from conda_gpuenv.models.findings import note
+from conda_gpuenv.models.findings import Code, note, warning
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.prefix.origin import INSTALLED, SPEC_COPY
 from conda_gpuenv.settings import Settings
@@ -64,6 +64,9 @@ class _Undoing(Update):
             require_writable_file(edit.path)
         self._lock = parse_lock(self.step.own.get(INSTALLED.name, ""), self._file)
         super().__init__(Planner(replace(request, lock=self._file), progress, self._lock), prefix, options)
+        for name in (name for name, reversal in self.step.users.items() if reversal.lacks_secret):
+            message = f"A line comes back to {name} without its password or token, of which no copy is kept."
+            self.planner.notes.append(warning(Code.INVALID_FILE, message, "Write it there again."))
         copy = prefix / SPEC_COPY
         if (
             not self._edits

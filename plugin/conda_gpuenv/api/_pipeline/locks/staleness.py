@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from conda_gpuenv.api._pipeline.locks.planning import LockPlanner, folder_fingerprints
+from conda_gpuenv.api._pipeline.planner import Planner
 from conda_gpuenv.indexes.download import known_sha256
 from conda_gpuenv.indexes.network import local_path
 from conda_gpuenv.install.user_pins import require_pins_met
 from conda_gpuenv.lockfile import Lock, fingerprint, released_fingerprints
 from conda_gpuenv.models.findings import Refusal
+from conda_gpuenv.models.pip_requirements import requirements_in_effect
 from conda_gpuenv.models.plan import PipPackage, Plan
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.spec.readers.parts import project_version
@@ -30,7 +32,25 @@ def staleness(locking: LockPlanner) -> Staleness | None:
     """The first certain cause, else the first doubt, else nothing. It solves nothing."""
     if locking.old is None:
         return Staleness("does not exist")
-    return max(_causes(locking, locking.old), key=lambda cause: cause.is_certain, default=None)
+    return _surest(_causes(locking, locking.old))
+
+
+def _surest(causes: Iterator[Staleness]) -> Staleness | None:
+    return max(causes, key=lambda cause: cause.is_certain, default=None)
+
+
+def confirmed(stale: Staleness | None, locking: LockPlanner) -> Staleness | None:
+    """A doubt is settled by planning again."""
+    if stale and not stale.is_certain and (old := locking.old):
+        new = locking.plan([plan.target for plan in old.targets.values()], pin=False).lock
+        return None if new and has_same_packages(old, new) else stale
+    return stale
+
+
+def lags_behind_its_files(lock: Lock, planner: Planner) -> bool:
+    """Whether a folder or a wheel of the planner's spec, which the lock fits, now gives another plan."""
+    stale = _surest(_local_changes(lock, planner.spec))
+    return bool(stale and confirmed(stale, LockPlanner(planner, lock)))
 
 
 def _causes(locking: LockPlanner, lock: Lock) -> Iterator[Staleness]:
@@ -51,8 +71,6 @@ def _causes(locking: LockPlanner, lock: Lock) -> Iterator[Staleness]:
         if parts := [f"{n.kind} {n.name}" for n in locked | now if locked.get(n) != now.get(n)]:
             yield Staleness(f"was written before the {listed(parts)} changed")
     yield from _local_changes(lock, spec)
-    for name in {name for plan in lock.plans() for name in _needing_more(plan)}:
-        yield Staleness(f"was written before a build showed what {name} requires", is_certain=False)
     try:
         for plan in lock.plans():
             require_pins_met(plan.conda, locking.planner.pins)
@@ -74,6 +92,8 @@ def _local_changes(lock: Lock, spec: Spec) -> Iterator[Staleness]:
     for name, sha256 in folder_fingerprints(lock, skipped=spec.project).items():
         if lock.folders.get(name) != sha256:
             yield Staleness(f"was written before the requirements of {name} changed", is_certain=False)
+    for name in sorted({name for plan in lock.plans() for name in _needing_more(plan)}):
+        yield Staleness(f"was written before a build showed what {name} requires", is_certain=False)
     for package in dict.fromkeys(package for plan in lock.plans() for package in plan.pip):
         files = _local_files(package, spec)
         if files and package.sha256 not in map(known_sha256, files):
@@ -100,20 +120,25 @@ def _local_files(package: PipPackage, spec: Spec) -> list[Path]:
 def _needing_more(plan: Plan) -> Iterator[str]:
     """The source packages whose real build, on this machine, has required what the plan lacks."""
     for package in (package for package in plan.pip if package.kind != "wheel"):
-        # These are slow to import.
-        from conda_gpuenv.models.pip_requirements import requirements_in_effect
-        from conda_gpuenv.resolve.pypi_names import provided_by
-        from conda_gpuenv.sources.metadata import Planned, known_metadata
+        from conda_gpuenv.sources.metadata import Planned, known_metadata  # slow to import
         from conda_gpuenv.sources.unpacking import identity
 
         real = known_metadata(identity(package), Planned.by(plan))
-        if real and real.is_real:
-            versions = {name: each.version for name, each in provided_by(plan.conda, {}).items()}
-            versions |= {each.name: each.version for each in plan.pip}
-            for need in requirements_in_effect(real.requirements, plan.python, plan.target.platform):
-                version = versions.get(canonicalize_name(need.name))
-                if version is None or (version and not need.specifier.contains(version, prereleases=True)):
-                    yield package.name
+        if real and real.is_real and unmet_requirements(real.requirements, plan):
+            yield package.name
+
+
+def unmet_requirements(lines: Sequence[str], plan: Plan) -> list[str]:
+    from conda_gpuenv.resolve.pypi_names import provided_by  # slow to import
+
+    versions = {name: each.version for name, each in provided_by(plan.conda, {}).items()}
+    versions |= {each.name: each.version for each in plan.pip}  # a folder may have none
+    return [
+        str(need)
+        for need in requirements_in_effect(lines, plan.python, plan.target.platform)
+        if (version := versions.get(canonicalize_name(need.name))) is None
+        or (version and not need.specifier.contains(version, prereleases=True))
+    ]
 
 
 def has_same_packages(old: Lock, new: Lock) -> bool:
