@@ -206,3 +206,17 @@ def test_a_release_is_passed_over_whose_dependency_cannot_be_had_two_steps_down(
         workspace.wheel("top", version, f"middle>={version}", day="2020-01-01")
     log = log_of(workspace, 'dependencies.pip = ["top", "base==1"]', "--as-of", "2021-01-01")
     assert "no solution" not in log
+
+
+def test_of_many_conda_pins_only_those_that_clash_move_and_each_to_the_nearest(workspace):
+    lines = ["app=1"]
+    for number in range(20):
+        for version in "12345":
+            workspace.channel.add(f"lib{number}", version)
+        lines.append(f"lib{number}=1")
+    workspace.channel.add("app", "1", depends=[f"lib{number} >=3" for number in range(0, 20, 2)])
+    file = workspace.spec(f"dependencies: [{', '.join(lines)}]", "environment.yml")
+    changes = workspace.ok("plan", "-f", file, "--adapt", "--cpu")["plans"][0]["adapted"]
+    assert {change["name"]: change["chosen"] for change in changes} == {
+        f"lib{n}": "3" for n in range(0, 20, 2)
+    }

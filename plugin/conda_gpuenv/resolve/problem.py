@@ -107,12 +107,10 @@ class Problem:
         if self.requirements.python:
             specs.insert(0, conda_form(PYTHON, self.requirements.python))
         limits = [*limits, *self.limits("conda"), *self._gpu_builds]
-        python, met, caps = pythons[0], list[str](), list[str]()
+        python = pythons[0]
 
-        def solve(python: str, more: Sequence[str] = (), caps: Sequence[str] = ()) -> CondaSolution:
-            return index.solve(
-                [f"python {python}.*", *specs, *more], [*limits, *caps], self.machine, preferred
-            )
+        def solve(python: str, more: Sequence[str] = (), caps: Sequence[Wish] = ()) -> CondaSolution:
+            return index.solve([f"python {python}.*", *specs, *more], limits, self.machine, preferred, caps)
 
         try:
             solution, met = solve_wishing(lambda lines: solve(python, lines), wishes)
@@ -127,15 +125,14 @@ class Problem:
                     break
             solution, met = solve_wishing(lambda lines: solve(python, lines), wishes)
 
-        def wishing(more: Iterator[Wish]) -> CondaSolution:
-            found, lines = solve_wishing(lambda lines: solve(python, met, [*caps, *lines]), list(more))
-            caps.extend(lines)
-            return found
-
-        solution = wishing(aligned_wishes(solution, index, specs, preferred))
-        requested = set(map(spec_name, (*specs, *met)))
+        # What to wish for depends on the solution, and dependencies follow the requested packages.
+        caps = list(aligned_wishes(solution, index, specs, preferred))
+        solution = solve(python, met, caps)
+        in_python = {package.name for package in solution if package.needs_python}
+        requested = set(map(spec_name, specs)) | (set(map(spec_name, met)) & in_python)
         for dated in (wishes_for_requested, wishes_for_dependencies) if as_of else ():
-            solution = wishing(w for w in dated(solution, index, as_of, requested) if w.name not in preferred)
+            caps += [wish for wish in dated(solution, index, as_of, requested) if wish.name not in preferred]
+            solution = solve(python, met, caps)
         return solution, met
 
     def uv_request(self, requirements: Sequence[str], python: str, limits: Sequence[str]) -> UvRequest:

@@ -16,6 +16,7 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.resolve.wheel_tags import admits, best_wheel
 
+_COMPILED = re.compile(r"(?<!-any)\.whl$")
 _VERSION = re.compile(r"-(?:([^-]+)-.*\.whl|(.+?)\.(?:tar\.\w+|tgz|zip))$")
 
 
@@ -23,6 +24,7 @@ _VERSION = re.compile(r"-(?:([^-]+)-.*\.whl|(.+?)\.(?:tar\.\w+|tgz|zip))$")
 class Release:
     version: Version
     files: list[IndexFile]
+    is_compiled: bool = False  # it has wheels for a platform, or lies between releases that have
     requirements: dict[object, list[Requirement]] = field(
         default_factory=dict
     )  # as read, by Python and extras
@@ -36,11 +38,6 @@ class Release:
     @property
     def is_yanked(self) -> bool:
         return all(file.yanked for file in self.files)
-
-    @cached_property
-    def is_compiled(self) -> bool:
-        """Whether it has a wheel that is tied to a platform."""
-        return any(f.filename.endswith(".whl") and not f.filename.endswith("-any.whl") for f in self.files)
 
     @property
     def sdist(self) -> IndexFile | None:
@@ -65,10 +62,16 @@ def releases_of(network: Network, name: str) -> dict[Version, Release]:
         for file in configured_files(network, name):
             if found := _VERSION.match(file.filename, len(name)):
                 files.setdefault(found[1] or found[2], []).append(file)
-        releases: dict[Version, Release] = {}
+        by_version: dict[Version, list[IndexFile]] = {}
         for text, own in files.items():
             with suppress(InvalidVersion):
-                releases.setdefault(Version(text), Release(Version(text), [])).files.extend(own)
-        network.pages[key] = releases
+                by_version.setdefault(Version(text), []).extend(own)
+        compiled = sorted(
+            v for v, own in by_version.items() if any(_COMPILED.search(f.filename) for f in own)
+        )
+        network.pages[key] = {
+            version: Release(version, own, bool(compiled) and compiled[0] <= version <= compiled[-1])
+            for version, own in by_version.items()
+        }
     known: dict[Version, Release] = network.pages[key]
     return known

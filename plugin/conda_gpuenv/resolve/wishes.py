@@ -1,4 +1,4 @@
-"""Solving with preferences, in either solver: loosen those in conflict together, then pin what can be."""
+"""Solving with preferences: loosen those in conflict together, then pin again what can be."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from conda_gpuenv.resolve.conflicts import Kind, Unsolvable
 
 _Solution = TypeVar("_Solution")
 _Option = TypeVar("_Option")
+# For pinning again. Those that are left then take any version.
+_MAX_SOLVES = 30
 
 
 class Wish(NamedTuple):
@@ -38,15 +40,20 @@ def solve_wishing(
             solve(())
         kept, lines = unnamed, [wish.line for wish in unnamed]
 
+    solves = 0
+
     def pinning(*more: str) -> _Solution:
+        nonlocal solves
+        solves += 1
         return solve([*lines, *more])
 
     groups = [[wish for wish in wishes if wish not in kept]]
-    while groups and (group := groups.pop()):
+    while groups and solves < _MAX_SOLVES:
+        group = groups.pop()
         more = [wish.line for wish in group]
         if all(is_met(solution, wish) for wish in group):
             lines += more
-        elif not isinstance(found := _outcome(solve, [*lines, *more]), Unsolvable):
+        elif not isinstance(found := _outcome(lambda more: pinning(*more), more), Unsolvable):
             solution, lines = found, [*lines, *more]
         elif len(group) > 1:
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]

@@ -28,9 +28,12 @@ def ranked_pythons(problem: Problem, pythons: Iterable[str], suiting: Collection
     held = problem.preferences.conda.get(PYTHON, [str(as_of.versions.get(PYTHON, "0"))])[0]
     usual, mature = _a_year_old_on(as_of.day or date.today()), _a_year_old_on(date.today())
 
+    usual = numbers(held)[1] if "." in held else usual
+
     def cost(python: str) -> tuple[object, ...]:
         minor = numbers(python)[1]
         return (
+            bool(as_of) and python not in suiting,  # a build of a later day would only want a later Python
             python != series(held),
             len(pins_without_wheels(problem, python)) if python != series(held) else 0,
             python not in suiting,

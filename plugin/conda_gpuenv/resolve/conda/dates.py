@@ -16,15 +16,18 @@ from conda_gpuenv.resolve.as_of import AsOf
 from conda_gpuenv.resolve.conda.solver import CondaIndex, CondaSolution, python_in
 from conda_gpuenv.resolve.wishes import Wish
 
+_NEAR = 4  # later versions to wish for one by one; as many again are spread over the rest
 _NEVER_OLD = ("python", "python_abi", "pip", "certifi")
 
 
 def wishes_for_requested(
     solution: CondaSolution, index: CondaIndex, as_of: AsOf, requested: Collection[str]
 ) -> Iterator[Wish]:
-    """Loosened pins come first. Each package that cannot have its version takes the nearest later one."""
-    for package in sorted(solution, key=lambda package: package.name not in as_of.conda_versions):
+    """Python packages come first. Each that cannot have its version takes the nearest later one."""
+    for package in sorted(solution, key=lambda p: (not p.needs_python, p.name not in as_of.conda_versions)):
         pinned = as_of.conda_versions.get(package.name)
+        if package.name in ("python", "python_abi") and series(pinned or "0") != series(package.version):
+            continue
         if package.name in requested and (pinned or _follows_the_day(package.name)):
             wanted = pinned or _version_of_the_day(package.name, index, as_of.day_for(package.name))
             yield from _wish(package, index, wanted, python_in(solution), "==" if pinned else "<=")
@@ -70,7 +73,10 @@ def _wish(
     between = sorted((v for v in built if lowest <= VersionOrder(v) <= max(solved, lowest)), key=VersionOrder)
     if between and (operator == "==" or VersionOrder(between[0]) < solved):
         first, *later = between
-        yield Wish(name, f"{name} {operator}{first}", [f"{name} >{first},<={version}" for version in later])
+        further = [*later[:_NEAR], *later[_NEAR :: max(1, len(later) // _NEAR)]]
+        yield Wish(
+            name, f"{name} {operator}{first}", [f"{name} >={first},<={version}" for version in further]
+        )
 
 
 def _days_of_dependents(

@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import signal
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date, datetime, timezone
 from functools import cached_property
@@ -45,6 +48,7 @@ from conda_gpuenv.models.versions import major
 from conda_gpuenv.resolve.conda.problems import Problems
 from conda_gpuenv.resolve.conda.records import from_mamba, to_mamba
 from conda_gpuenv.resolve.conflicts import Unsolvable
+from conda_gpuenv.resolve.wishes import Wish
 from conda_gpuenv.storage import file_sha256, recall, remember
 
 log = logging.getLogger(__name__)
@@ -164,22 +168,24 @@ class CondaIndex:
         constraints: Sequence[str],
         machine: Machine,
         preferred: Mapping[str, tuple[str, str]],
+        wishes: Sequence[Wish] = (),
     ) -> CondaSolution:
-        """Install `specs`. `constraints` bind only what is installed; `preferred` stays where it can."""
+        """Install `specs`. `constraints` bind only what is installed; the last two hold where they can."""
+        weak = [*(wish.line for wish in wishes), *(line for wish in wishes for line in wish.instead)]
         if by_channel := [line for line in constraints if "::" in line]:
             # libsolv ignores the channel of a constraint, and heeds that of a spec.
             constraints = [line.rpartition("::")[2] for line in constraints]
-            present = {package.name for package in self.solve(specs, constraints, machine, preferred)}
+            present = {package.name for package in self.solve(specs, constraints, machine, preferred, wishes)}
             specs = [*specs, *(line for line in by_channel if spec_name(line) in present)]
         virtual = virtual_packages(machine)
         unlimited = {name: _UNLIMITED.get(name, version) for name, version in virtual.items()}
-        solution = self._solve_once(specs, constraints, unlimited, preferred)
+        solution = self._solve_once(specs, constraints, unlimited, preferred, weak)
         if not isinstance(solution, Problems) and not all(_runs_on(package, virtual) for package in solution):
             too_new = []
             for package in solution:
                 needed = package.lower_bound("__glibc")
                 too_new += judge_glibc(f"{package.name} {package.version}", needed, machine)
-            solution = self._solve_once(specs, constraints, virtual, preferred)
+            solution = self._solve_once(specs, constraints, virtual, preferred, weak)
             if isinstance(solution, Problems) and too_new:
                 raise Unsolvable(replace(solution.conflict(), findings=(too_new[-1],)))
         if isinstance(solution, Problems):
@@ -222,15 +228,16 @@ class CondaIndex:
         constraints: Sequence[str],
         virtual: Mapping[str, str],
         preferred: Mapping[str, tuple[str, str]],
+        weak: Sequence[str],
     ) -> CondaSolution | Problems:
         settings = [__version__, libmambapy.__version__, str(context.channel_priority)]
         settings.append(context.add_pip_as_python_dependency)
-        key = json.dumps([settings, self._loader.contents, specs, constraints, virtual, preferred])
+        key = json.dumps([settings, self._loader.contents, specs, constraints, virtual, preferred, weak])
         if key not in self._solved:
             outcome = recall("conda-solves", key)
             if outcome is None:
                 log.debug("conda: %s, constrained by %s", ", ".join(specs), ", ".join(constraints))
-                kept = self._kept(preferred, constraints)
+                kept = [*self._kept(preferred, constraints), *_weak_constraints(weak)]
                 solution = self._run_solver(specs, self._virtual_repo(virtual, constraints), kept)
                 outcome = solution._asdict() if isinstance(solution, Problems) else [*map(vars, solution)]
                 remember("conda-solves", key, outcome)
@@ -253,9 +260,8 @@ class CondaIndex:
         for name, (version, build) in preferred.items():
             limits = [mamba.MatchSpec.parse(line) for line in constraints if spec_name(line) == name]
             same = (info for info in self._matching(f"{name} =={version}") if info.build_string == build)
-            kept += [info for info in same if all(limit.contains_except_channel(info) for limit in limits)][
-                :1
-            ]
+            admitted = [info for info in same if all(limit.contains_except_channel(info) for limit in limits)]
+            kept += admitted[:1]
         return kept
 
     def _run_solver(
@@ -266,7 +272,9 @@ class CondaIndex:
             return outcome
         removed = {info.name for info in outcome.to_remove()}
         chosen = [*(info for info in kept if info.name not in removed), *outcome.to_install()]
-        solution = _required_by(specs, map(from_mamba, chosen))
+        solution = _required_by(
+            specs, (from_mamba(info) for info in chosen if not info.name.startswith("__"))
+        )
         # libsolv overlooks what a kept package needs, where the channels have lost the build that it had.
         present = {package.name for package in (*solution, *virtual)}
         lost = {line for package in solution for line in package.depends if spec_name(line) not in present}
@@ -287,12 +295,34 @@ class CondaIndex:
         repo = self._database.add_repo_from_packages([*virtual, *kept], "installed", _NO_PIP)
         try:
             self._database.set_installed_repo(repo)
-            outcome = libsolv.Solver().solve(self._database, request)
+            with _stoppable():
+                outcome = libsolv.Solver().solve(self._database, request)
             if not isinstance(outcome, Solution):
                 return Problems.of(outcome, self._database)
         finally:
             self._database.remove_repo(repo)
         return outcome
+
+
+def _weak_constraints(lines: Sequence[str]) -> list[Any]:
+    """Installed packages without a job. libsolv removes them where it must, the last first, in one solve.
+
+    As hard constraints, a hundred that contradict each other can keep it busy for many minutes.
+    """
+    return [
+        mamba.PackageInfo(name=f"__wish{n}", version="0", constrains=[line]) for n, line in enumerate(lines)
+    ]
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """No handler of Python's runs while libsolv does, and a solve leaves nothing to undo."""
+    is_main = threading.current_thread() is threading.main_thread()
+    is_ours = is_main and signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+    with ExitStack() as stack:
+        if is_ours:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        yield
 
 
 def _from_cache(row: Mapping[str, Any]) -> CondaPackage:

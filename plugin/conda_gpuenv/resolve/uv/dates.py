@@ -190,8 +190,7 @@ class _Graph:
         wanted = self._as_of.version_for(name, {v: releases[v].day for v in allowed}, *later)
         ordered = nearest_first(allowed, wanted)
         # Of a compiled package, the releases that exist only as source need a compiler.
-        compiled = [version for version in releases if releases[version].is_compiled]
-        is_compiled = bool(compiled) and min(compiled) <= wanted <= max(compiled)
+        is_compiled = wanted in releases and releases[wanted].is_compiled
         installs = Release.wheel if is_compiled or name in self._only_binary else Release.installs_on
         forward, back = [v for v in ordered if v >= wanted], [v for v in ordered if v < wanted]
         # A loosened pin is too old as a rule, and a day should not be passed without need. An older series
