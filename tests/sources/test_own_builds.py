@@ -44,6 +44,12 @@ def test_a_build_in_place_follows_its_sources_and_comes_through_a_lock(space):
     assert space.output(code) == "new"
 
 
+def test_a_build_in_place_makes_the_folder_that_its_module_goes_to(space):
+    put(space.project, {"setup.py": IN_PLACE.replace("'core'", "'inner.core'"), "core.c": MODULE % "made"})
+    space.create('builds.align = { path = "project", mode = "in-place" }', ["--cpu"])
+    assert space.output("from project.inner import core; print(core.__doc__)") == "made"
+
+
 def test_a_failed_change_takes_back_what_it_built_in_place(space):
     put(space.project, {"align/setup.py": IN_PLACE, "align/core.c": MODULE % "", "bad/setup.py": "1 / 0"})
     before = contents(space.project)

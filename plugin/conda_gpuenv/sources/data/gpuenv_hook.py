@@ -17,6 +17,15 @@ if "gpuenv_stand_in" in sys.modules:
 
 result = None
 if hook == "build_in_place":
+    importlib.import_module("setuptools")  # it may bring its own distutils
+    command = importlib.import_module("distutils.cmd").Command
+
+    def copy_file(self, source, target, *more, original=command.copy_file, **options):
+        """setuptools does not make the folder that a module goes to, and git keeps no empty one."""
+        os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
+        return original(self, source, target, *more, **options)
+
+    command.copy_file = copy_file
     sys.argv, sys.path[0] = ["setup.py", "build_ext", "--inplace"], os.getcwd()
     runpy.run_path(os.path.abspath("setup.py"), run_name="__main__")
 elif hook == "prepare_metadata_for_build_wheel" and not hasattr(backend, hook):
