@@ -131,3 +131,14 @@ def test_a_test_that_misreads_a_version_is_named(workspace, create):
     old = "import vision\nif float(vision.VERSION[:3]) < 0.5:\n    import os\n    from vision import gone"
     answer = create({"requirements.txt": "vision", "main.py": "import lab.misc", "lab/misc.py": old})
     assert "The test at lab/misc.py:2 takes the installed version for another." in said(answer)
+
+
+def test_a_folder_without_any_file_is_remembered_and_locked_as_a_whole(workspace, create, project):
+    workspace.wheel("six", "1.0")
+    workspace.wheel("tqdm", "1.0")
+    create({"main.py": "import six"})
+    assert workspace.ok("lock", "-p", workspace.prefix)["lock"] == str(project.folder / "requirements.lock")
+    project.write({"main.py": "import six, tqdm"})
+    assert not workspace.run("lock", "-f", project.folder, "--check")["success"]
+    assert "tqdm" in names(workspace.ok("update", "-p", workspace.prefix, "-y")["plans"][0])
+    assert "init --from" in said(workspace.run("add", "-p", workspace.prefix, "idna"))

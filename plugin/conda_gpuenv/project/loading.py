@@ -53,6 +53,8 @@ def load_spec(
     root = contents.survey and Path(os.path.relpath(contents.survey.root, file.parent)).as_posix()
     options = replace(options, project_root=root or None)
     spec = spec_of(file, contents, options, recipe_sources=recipe_sources, offline=offline)
+    if spec.survey and not file.exists():  # the folder has no file, and stands for itself
+        spec = replace(spec, file=str(spec.survey.root))
     if options.adapt and spec.survey and spec.day:
         from conda_gpuenv.project.repository import with_commits_of
 

@@ -95,7 +95,7 @@ def _planner(
 
 
 def _beside(file: Path) -> Path:
-    return file.with_suffix(".lock")
+    return file / "requirements.lock" if file.is_dir() else file.with_suffix(".lock")
 
 
 def _planner_of_file(request: Request, output: Path | None, progress: Progress) -> Planner:

@@ -94,6 +94,13 @@ def open_spec(
         raise Refusal.of(
             Code.USAGE, f"{path} has no {part.kind}s: only a pyproject.toml has.", f"Leave out {part}."
         )
+    if path.is_dir() or path.name in ("setup.py", "setup.cfg"):
+        write = command(
+            "conda", "gpuenv", "init", "--from", planner.spec.folder, *["--adapt"] * origin.options.adapt
+        )
+        follow = command("conda", "gpuenv", "update", "-p", prefix, "-f", "spec.toml")
+        hint = f"Write a spec with {write}, switch to it with {follow}, and run this command again."
+        raise Refusal.of(Code.INVALID_FILE, f"{path} has no list of packages to edit.", hint)
     if kind not in (*_EDITORS, "pyproject") or not is_writable(path):
         reason = "a list that conda wrote" if is_writable(path) else "read-only for you"
         switch = ["-f", prefix / SPEC_COPY, *(["--adapt"] if origin.options.adapt else [])]
