@@ -45,13 +45,13 @@ def read_source(network: Network, package: PipPackage) -> SourceInfo:
     if package.is_folder:
         return read_folder(existing_folder(package))
     key = (source := identity(package)) and [source, [each.name for each in fields(SourceInfo)]]
-    if key and (known := recall("declared", key)):
+    if key and (known := recall("declarations", key)):
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
         return SourceInfo(**values)
     with scratch_folder() as scratch:
         info = read_folder(unpack(network, package, Path(scratch)))
     if key:
-        remember("declared", key, asdict(info))
+        remember("declarations", key, asdict(info))
     return info
 
 
@@ -89,7 +89,17 @@ def read_folder(folder: Path) -> SourceInfo:
     imports = {name for one, many in lines for name in [one, *re.findall(r"(?:^|,) *(\w+)", many)] if name}
     required = parse_requirements(map(str, system.get("requires", ["setuptools"])))
     names = {requirement.name for requirement in required}
-    used = [f for f in frameworks().values() if imports & {*f.modules} or names & f.distributions]
+    # It builds for the framework that it imports most. Another is a back end that must be switched on.
+    counts = {
+        f.name: sum(bool({*re.findall(r"\w+", " ".join(line))} & {*f.modules}) for line in lines)
+        for f in frameworks().values()
+    }
+    main = max(counts, key=counts.__getitem__)
+    used = [
+        f
+        for f in frameworks().values()
+        if (f.name == main and imports & {*f.modules}) or names & f.distributions
+    ]
     files = [name for name in source_files(folder) if not _NOT_COMPILED.search(name)]
     backend = str(system.get("build-backend", "setuptools.build_meta:__legacy__"))
     can_compile = script or "backend-path" in system or _CAN_COMPILE.search(_text(folder / "pyproject.toml"))

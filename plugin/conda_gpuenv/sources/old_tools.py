@@ -15,6 +15,7 @@ _LIMITS = {
     r"setuptools\.extern|No module named 'setuptools\.command\.test'": ["setuptools<71"],
     r"No module named 'pkg_resources'": ["setuptools<82"],
     r"cannot import name 'packaging' from 'pkg_resources'": ["setuptools<70"],  # PyTorch up to 2.1
+    r"argument 'strip_trailing_zero'|packaging\.licenses": ["packaging>=24.2"],  # setuptools uses an old one
     r"has no attribute 'build_editable'": ["setuptools>=64"],
 }
 # Tools that scripts import without declaring them. No other module is installed by its name.

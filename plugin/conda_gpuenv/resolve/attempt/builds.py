@@ -34,6 +34,8 @@ class Builds:
         self._misfits: dict[tuple[Candidate, ...], list[Finding]] = {}  # rejected by the rules, as a set
         self.exhausted = set(problem.constraints.exhausted)
         self.best = next(self._untried(), None)
+        # One that was passed over beside an earlier build of another framework is not used up.
+        self.exhausted -= set(files_of(self.best.candidates if self.best else ()))
 
     def offers(self) -> Offers:
         ranked = [self.filter.ranked(wanted) for wanted in self._wanted]
