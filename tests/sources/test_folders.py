@@ -71,3 +71,13 @@ def test_a_copy_reads_the_repository_and_writes_to_itself(tmp_path):
     (copy / "version.py").write_text("new")
     assert (copy / "../VERSION").read_text() == "3"
     assert contents(root) == before
+
+
+def test_a_copy_holds_all_of_a_package_with_much_data(tmp_path):
+    package = tmp_path / "project/icons"
+    package.mkdir(parents=True)
+    names = {"__init__.py", *(f"{number}.svg" for number in range(1500))}
+    for name in names:
+        (package / name).touch()
+    copy = copy_of(package.parent, tmp_path / "scratch")
+    assert {path.name for path in (copy / "icons").iterdir()} == names

@@ -152,7 +152,8 @@ def copy_of(root: Path, scratch: Path) -> Path:
             if (root / name).stat().st_size <= _LARGE:
                 shutil.copy(root / name, copy / name)
     for folder in (each for each in folders if each.is_relative_to(top)):
-        for entry in islice(_entries(folder), _MANY):
+        most = None if folder.is_relative_to(root) else _MANY  # its own entries may be package data
+        for entry in islice(_entries(folder), most):
             is_output = entry.name in ("build", "dist", ".eggs") or _MADE.fullmatch(entry.name.lstrip("."))
             if not is_output and not scratch.is_relative_to(entry.path):
                 with suppress(OSError):  # it has been copied, or this is Windows
