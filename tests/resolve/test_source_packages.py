@@ -165,6 +165,15 @@ def test_nvcc_brings_its_tools_and_shows_as_the_toolchain(stocked):
     assert "libcusparse-dev" in names(stocked.plan('cuda.components = ["nvcc", "cusparse"]'))
 
 
+@pytest.mark.parametrize(("cuda", "gcc"), [("12.1", "11.4"), ("12.4", "12.4")])
+def test_an_early_nvcc_12_gets_the_gcc_with_which_it_parses_pybind11(workspace, cuda, gcc):
+    workspace.split_cuda(cuda)
+    workspace.channel.add("cuda-nvcc", f"{cuda}.1", depends=["gxx_linux-64"])
+    for version in ("11.4", "12.4"):
+        workspace.channel.add("gxx_linux-64", version)
+    assert names(workspace.plan(f'cuda.version = "{cuda}"\n' + NVCC))["gxx_linux-64"] == gcc
+
+
 def test_the_plan_shows_what_an_nvcc_older_than_the_card_compiles_for(workspace):
     workspace.channel.add("cudatoolkit", "11.7.0")
     workspace.channel.add("cudatoolkit-dev", "11.7.0")

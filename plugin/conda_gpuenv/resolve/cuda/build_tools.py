@@ -9,7 +9,7 @@ from conda_gpuenv.catalog.libraries import TOOLKIT, components
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.plan import NoSolution
-from conda_gpuenv.models.versions import major
+from conda_gpuenv.models.versions import at_least, major
 from conda_gpuenv.resolve.problem import Problem
 
 _TOOLS = ("cmake", "ninja", "setuptools")
@@ -25,6 +25,10 @@ def build_tools(problem: Problem, cuda: str, libraries: Iterable[str]) -> list[s
         wanted += [f"{components()[name].conda[0]}-dev" for name in libraries if name in TOOLKIT]
         if not machine.is_windows:
             wanted.append("gxx")  # as plain `g++`, for the shells in which conda's compilers do not set CXX
+            # With GCC 12, the nvcc of 12.0 and 12.1 cannot parse the pybind11 in PyTorch's headers.
+            older = f"gxx_{machine.platform} <12"
+            if not at_least(cuda, "12.2") and problem.finder.conda.packages_matching(older):
+                specs.append(older)
     elif not machine.is_windows:
         specs.append(f"gxx_{machine.platform} <{newest_gcc(cuda) + 1}")
     return specs + [name for name in dict.fromkeys(wanted) if problem.finder.conda.packages(name)]
