@@ -50,6 +50,14 @@ def test_a_build_in_place_makes_the_folder_that_its_module_goes_to(space):
     assert space.output("from project.inner import core; print(core.__doc__)") == "made"
 
 
+def test_a_folder_that_only_the_build_fills_is_not_written_through(space):
+    script = IN_PLACE.replace("'core'", "'inner.core'") + "\nraise SystemExit('it fails late')"
+    put(space.project, {"setup.py": script, "core.c": MODULE % "", "inner/.gitkeep": ""})
+    spec = space.spec('builds.align = { path = "project", mode = "in-place" }')
+    assert not space.run("create", "-f", spec, "-p", space.prefix, "-y", "--cpu")["success"]
+    assert os.listdir(space.project / "inner") == [".gitkeep"]
+
+
 def test_a_failed_change_takes_back_what_it_built_in_place(space):
     put(space.project, {"align/setup.py": IN_PLACE, "align/core.c": MODULE % "", "bad/setup.py": "1 / 0"})
     before = contents(space.project)

@@ -156,6 +156,17 @@ def copy_of(root: Path, scratch: Path) -> Path:
         for entry in islice(_entries(folder), most):
             is_output = entry.name in ("build", "dist", ".eggs") or _MADE.fullmatch(entry.name.lstrip("."))
             if not is_output and not scratch.is_relative_to(entry.path):
+                place = scratch / folder.relative_to(base) / entry.name
                 with suppress(OSError):  # it has been copied, or this is Windows
-                    (scratch / folder.relative_to(base) / entry.name).symlink_to(entry.path)
+                    if most is None and _awaits_a_module(entry):
+                        place.mkdir()
+                    else:
+                        place.symlink_to(entry.path)
     return copy
+
+
+def _awaits_a_module(entry: os.DirEntry[str]) -> bool:
+    """Whether it is a folder that only a build fills. Through a link, that would write into the user's."""
+    names = (each.name for each in _entries(Path(entry.path)))
+    is_folder = entry.name.isidentifier() and entry.is_dir(follow_symlinks=False)
+    return is_folder and all(name.startswith(".") or name.endswith((".so", ".pyd")) for name in names)
