@@ -153,7 +153,7 @@ def test_a_submodule_is_checked_out_at_its_commit_and_built(project, upstream):
     project.git("clone", "-q", ".", clone)
     assert "submodule ops is not checked out" in said(load_spec(clone, ReadOptions(adapt=True)))
     assert [finding.message for finding in check_out_submodules(clone)] == ["Checked out the submodule ops."]
-    assert load_spec(clone, ReadOptions(adapt=True)).builds == (FolderBuild("./ops", "op", "editable", True),)
+    assert load_spec(clone, ReadOptions(adapt=True)).builds == (FolderBuild("./ops", "op", "wheel", True),)
 
 
 INSTRUCTIONS = """\
@@ -272,7 +272,7 @@ def test_the_framework_of_the_models_gets_the_gpu(adapt):
 @pytest.mark.parametrize(
     ("files", "build"),
     [
-        ({"ops/setup.py": OPERATOR, "main.py": "import _op"}, ("./ops", "op", "editable")),
+        ({"ops/setup.py": OPERATOR, "main.py": "import _op"}, ("./ops", "op", "wheel")),
         (
             {
                 "ops/setup.py": OPERATOR,

@@ -79,7 +79,9 @@ def _mode(tree: Tree, reach: Reach, folder: str, step: Step | None, use: Use | N
         return "in-place"
     if not step and use and use in reach.unbuilt and join(folder, "__init__.py") in tree.files:
         return "in-place"
-    # A folder that holds Python code and no package of it can only be imported from where it lies.
+    # An editable install leads only to the packages that setup.py lists, and a bare operator lists none.
+    if compiles(tree, folder) and not re.search("packages|py_modules", tree.text(join(folder, "setup.py"))):
+        return "wheel"
     return "editable" if not step or re.search(r" -e\b|--editable|develop", step.line.text) else "wheel"
 
 
