@@ -37,6 +37,12 @@ def lock(workspace, *flags):
     }
 
 
+def lock_apart(workspace):
+    """A lock whose targets have different builds."""
+    lock(workspace)
+    lock(workspace, "--upgrade", "--target", "cluster")
+
+
 def test_two_locks_are_the_same_bytes_and_read_back_whole(workspace):
     lock(workspace)
     lock(workspace, "-o", "again.lock")
@@ -59,8 +65,9 @@ def test_locking_again_keeps_what_is_locked_until_an_upgrade(workspace):
     assert lock(workspace) == before
     workspace.spec(LAB.replace('"table"', '"table", "chart"'))
     assert lock(workspace) == {target: {**packages, "chart": "1.0"} for target, packages in before.items()}
+    workspace.torch("2.8.0", "12.6", ("60", *MODERN))  # 2.12.0 does not serve the desk
     upgraded = lock(workspace, "--upgrade")["cluster"]
-    assert [upgraded[name] for name in ("torch", "table", "app")] == ["2.12.0", "2.0", "2.0"]
+    assert [upgraded[name] for name in ("torch", "table", "app")] == ["2.8.0", "2.0", "2.0"]
 
 
 def test_a_version_is_kept_though_a_second_index_lists_it_for_another_python(workspace, configure):
@@ -109,7 +116,7 @@ def test_a_target_that_is_refused_leaves_the_old_lock(workspace):
     ],
 )
 def test_create_takes_the_plan_that_fits_and_solves_nothing(workspace, machine, version):
-    lock(workspace)
+    lock_apart(workspace)
     for listing in workspace.channel.folder.glob("*/repodata.json"):
         listing.unlink()
     answer = workspace.from_lock(*machine)
@@ -128,7 +135,7 @@ def test_create_takes_the_plan_that_fits_and_solves_nothing(workspace, machine, 
     ],
 )
 def test_create_refuses_where_no_plan_fits(workspace, machine, code):
-    lock(workspace)
+    lock_apart(workspace)
     assert codes(workspace.from_lock(*machine))[0] == code
     assert not workspace.prefix.exists()
 

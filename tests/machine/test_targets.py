@@ -138,7 +138,7 @@ def test_an_ambiguous_name_lists_what_it_can_mean(name, choices):
     [
         ({"gpus": ["GTX 3060"]}, 'Did you mean "RTX 3060"'),
         ({"gpus": ["RTX 9999"]}, "unknown card"),
-        ({"gpus": ["Radeon RX 580"]}, "unknown card"),
+        ({"gpus": ["Radeon RX 580"]}, "is an AMD card"),
         ({"gpus": ["Apple M4"]}, "unknown card"),
         ({"gpus": [""]}, "unknown card"),
         ({"gpus": ["11.8"]}, "not the CUDA version"),

@@ -91,9 +91,9 @@ class UvSolver:
             solution = self._from_the_cache(request, machine)
             if solution and all(expected.get(each.name) == each.version for each in solution.packages):
                 return solution
-        solution = self._solve_once(request, machine)
-        has_several_indexes = len(self._network.settings.indexes) > 1
-        return self._keeping_preferences(request, machine, solution) if has_several_indexes else solution
+        if len(self._network.settings.indexes) > 1:
+            return self._keeping_preferences(request, machine)
+        return self._solve_once(request, machine)
 
     def _from_the_cache(self, request: UvRequest, machine: Machine) -> UvSolution | None:
         """A mirror may not let uv reuse its pages online. A conflict stands if uv has just read theirs."""
@@ -101,16 +101,24 @@ class UvSolver:
             return self._solve_once(request, machine, offline=True)
         except Unsolvable as failure:
             known = {PYTHON, *self._read, *(stub.name for stub in (*request.stubs, *request.offers))}
-            if failure.conflict.kind is Kind.WHEELS and failure.conflict.packages <= known:
+            stands = failure.conflict.kind is Kind.WHEELS and failure.conflict.packages <= known
+            if stands and not _names_a_preference(failure.conflict, request):
                 raise
         except Refusal:
             pass
         return None
 
-    def _keeping_preferences(self, request: UvRequest, machine: Machine, solution: UvSolution) -> UvSolution:
-        """uv gives a preferred version up if the first index that lists it has no wheel that fits."""
-        solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
+    def _keeping_preferences(self, request: UvRequest, machine: Machine) -> UvSolution:
+        """uv rules a preferred version out if the first index that lists it has no wheel that fits."""
         offered = {stub.name for stub in request.offers}
+        try:
+            solution = self._solve_once(request, machine)
+        except Unsolvable as failure:
+            if not _names_a_preference(failure.conflict, request):
+                raise
+            of_offers = tuple(each for each in request.preferences if each[0] in offered)
+            solution = self._solve_once(replace(request, preferences=of_offers), machine)
+        solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
         preferred = {n: v for n, v in request.preferences if v and n in solved and n not in offered}
         if preferred.items() <= solved.items():
             return solution
@@ -197,6 +205,11 @@ class UvSolver:
             if self._sources.review(packages, planned):
                 return self._compile(request, machine, offline=offline)
             return UvSolution(packages, versions, lacking_extras(done.stderr))
+
+
+def _names_a_preference(conflict: Conflict, request: UvRequest) -> bool:
+    offered = {stub.name for stub in request.offers}
+    return conflict.names(*(name for name, version in request.preferences if version and name not in offered))
 
 
 def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> list[str]:

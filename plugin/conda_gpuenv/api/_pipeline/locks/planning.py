@@ -68,7 +68,7 @@ class LockPlanner:
 
         `upgrade` is True for all, or names. What it lets go takes the versions of `like`, if they have one.
         """
-        beside = [*like, *staying]
+        beside = [*like, *(() if upgrade else staying)]  # one target may be upgraded ahead of the others
         result = self.planner.plan_each(machines, self._held(None, upgrade), pin=pin, beside=beside)
         if not result.success:
             return PlannedLock(result, None)
