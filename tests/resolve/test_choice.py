@@ -174,6 +174,20 @@ def test_two_frameworks_that_cannot_agree_are_named_with_the_versions_that_do(wo
     assert 'frameworks.torch = "2.3" gives paddle 2.6.2 and torch 2.3.1' in text
 
 
+def test_a_frameworks_extra_gives_way_to_the_pins_of_another(workspace):
+    libraries = ("cublas", "cufft", "curand", "cusolver", "cusparse", "cuda-cupti", "cuda-nvcc", "cuda-nvrtc")
+    for name in (*libraries, "nvjitlink"):
+        workspace.wheel(f"nvidia-{name}-cu12", "12.8.1")
+    workspace.wheel("nvidia-cudnn-cu12", "9.10.2.21")
+    for version in ("2.27.5", "2.30.7"):
+        workspace.wheel("nvidia-nccl-cu12", version)
+    workspace.torch("2.9.0", requires=["nvidia-nccl-cu12==2.27.5", "nvidia-cudnn-cu12==9.10.2.21"])
+    floor = "nvidia-nccl-cu12>=2.30.7; extra == 'and-cuda'"
+    workspace.index.add("tensorflow", "2.22.0", {}, requires=[floor], tag=LINUX_WHEEL)
+    planned = names(workspace.plan(TORCH + 'frameworks.tensorflow = "*"'))
+    assert (planned["nvidia-nccl-cu12"], planned["nvidia-cuda-nvcc-cu12"]) == ("2.27.5", "12.8.1")
+
+
 def test_a_build_that_the_scan_fails_is_remembered_and_the_next_is_installed(workspace):
     workspace.cuda_11().paddle("2.6.2")
     workspace.paddle("2.6.9", cubins=("70", "75", "80"))

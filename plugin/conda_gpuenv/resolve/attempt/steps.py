@@ -238,7 +238,7 @@ class Attempt:
             **problem.requirements.as_of.versions,
         }
         chosen = [
-            framework_wheels(candidate, problem, python, preferred, with_extras=provider.from_wheels)
+            framework_wheels(candidate, problem, python, preferred, with_extras=provider.with_extras)
             for candidate in build_set.candidates
         ]
         stubs = tuple(stub for wheels in chosen for stub in wheels.stubs)

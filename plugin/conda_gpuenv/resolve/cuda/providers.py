@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 from conda_gpuenv.catalog.cuda import cuda_of_driver, majors, releases
@@ -27,6 +28,7 @@ class CudaProvider:
 
     cuda_major: int | None = None
     from_wheels: bool = False
+    with_extras: bool = False  # the frameworks' own, such as tensorflow[and-cuda], choose the wheels
     conda: tuple[str, ...] = ()
     conda_constraints: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
@@ -50,10 +52,14 @@ class CudaProviders:
             needs_wheels=any(each.pins_libraries or each.shared_libraries for each in candidates),
             prefers_wheels=any(candidate.extras for candidate in candidates),
         )
+        ways = [self._from_conda if source == "conda" else self._from_wheels for source in sources]
+        if any(c.extras for c in candidates) and any(c.pins_libraries and not c.extras for c in candidates):
+            # An extra's floors may lie above the other framework's pins. The rules judge what is taken.
+            ways.append(partial(self._from_wheels, with_extras=False))
         for cudas in self._by_major():
-            for source in sources:
+            for way in ways:
                 try:
-                    yield from self._from_conda(cudas) if source == "conda" else self._from_wheels(cudas)
+                    yield from way(cudas)
                 except NoSolution as failure:
                     yield failure
 
@@ -75,7 +81,7 @@ class CudaProviders:
         )
         return [group for group in groups if group]
 
-    def _needed(self, cuda_major: int, *, from_wheels: bool) -> list[Component]:
+    def _needed(self, cuda_major: int, *, from_wheels: bool, with_extras: bool = False) -> list[Component]:
         """The components that no framework brings by itself."""
         names = list(self._requirements.components)
         for candidate in self._build_set.candidates:
@@ -86,7 +92,7 @@ class CudaProviders:
             ]
             if candidate.packages:  # conda's builds declare their libraries, but not always their tools
                 names += [name for name in own if not components()[name].linux]
-            elif not (from_wheels and (candidate.pins_libraries or candidate.extras)):
+            elif not (from_wheels and candidate.pins_libraries) and not (with_extras and candidate.extras):
                 names += own
         bundled = {name for candidate in self._build_set.candidates for name in candidate.shared_libraries}
         return [
@@ -118,9 +124,9 @@ class CudaProviders:
                 pip_constraints=_forbid_other_majors(cuda_major),
             )
 
-    def _from_wheels(self, cudas: list[str]) -> Iterator[CudaProvider]:
+    def _from_wheels(self, cudas: list[str], *, with_extras: bool = True) -> Iterator[CudaProvider]:
         cuda_major = major(cudas[0])
-        needed = self._needed(cuda_major, from_wheels=True)
+        needed = self._needed(cuda_major, from_wheels=True, with_extras=with_extras)
         if cuda_major < 11 and needed:
             raise self._not_offered("NVIDIA publishes", ["wheels"], cudas)
         wheels = [name for component in needed if (name := component.wheel_name(cuda_major))]
@@ -140,6 +146,7 @@ class CudaProviders:
         yield CudaProvider(
             cuda_major,
             from_wheels=True,
+            with_extras=with_extras,
             conda=(*conda, *self._zlibwapi(needed)),
             conda_constraints=(*_forbid_conda_copies(spared), f"cuda-version {choice}"),
             pip=tuple(dict.fromkeys(wheels)),
