@@ -183,7 +183,8 @@ def test_a_frameworks_extra_gives_way_to_the_pins_of_another(workspace):
         workspace.wheel("nvidia-nccl-cu12", version)
     workspace.torch("2.9.0", requires=["nvidia-nccl-cu12==2.27.5", "nvidia-cudnn-cu12==9.10.2.21"])
     floor = "nvidia-nccl-cu12>=2.30.7; extra == 'and-cuda'"
-    workspace.index.add("tensorflow", "2.22.0", {}, requires=[floor], tag=LINUX_WHEEL)
+    extra = "Provides-Extra: and-cuda"
+    workspace.index.add("tensorflow", "2.22.0", requires=[floor], metadata=extra, tag=LINUX_WHEEL)
     planned = names(workspace.plan(TORCH + 'frameworks.tensorflow = "*"'))
     assert (planned["nvidia-nccl-cu12"], planned["nvidia-cuda-nvcc-cu12"]) == ("2.27.5", "12.8.1")
 
