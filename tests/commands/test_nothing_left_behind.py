@@ -145,6 +145,16 @@ def test_undo_leaves_a_wheel_that_was_the_users_before_add(workspace):
     assert list(workspace.prefix.glob(f"{SITE_PACKAGES}/bb-1.dist-info"))
 
 
+def test_undo_leaves_a_conda_package_that_was_the_users_before_add(workspace):
+    workspace.python_package("table", "1.0")
+    workspace.create('dependencies.pip = ["aa"]', ["--cpu"])
+    workspace.sandbox.conda("install", "-p", workspace.prefix, "-y", "table")
+    own(workspace, "add", "table")
+    own(workspace, "undo")
+    assert own(workspace, "update")["changes"] == []
+    assert workspace.output("import table; print('kept')") == "kept"
+
+
 def test_a_version_that_was_changed_by_hand_is_exported_and_named_by_lock(workspace):
     from_a_lock(workspace, "aa")
     workspace.wheel("aa", "2")

@@ -51,6 +51,7 @@ def run(args: argparse.Namespace) -> Outcome:
         command = f"conda gpuenv create --offline --lock {lock} --packages {args.output.name}"
         if args.target:
             command += f" --target {args.target}"
+        command += "".join(f" --{flag} {name}" for flag in ("extra", "group") for name in vars(args)[flag])
         closing = (
             f"Copy {args.output} and {args.lock or 'the lock'} to the other machine, then run: {command}"
         )

@@ -144,10 +144,17 @@ def _source_packages(names: Collection[str], plan: Plan) -> frozenset[str]:
     return frozenset(map(canonicalize_name, names))
 
 
-def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection[str] = ()) -> Changes:
+def changes(
+    plan: Plan,
+    prefix: Path,
+    *,
+    prune: bool = True,
+    rebuild: Collection[str] = (),
+    released: Collection[str] = (),
+) -> Changes:
     """Return the changes. Keeps what the user added and all that it needs, or raises Refusal.
 
-    Without `prune`, what only an earlier plan asked for stays too.
+    Without `prune`, what only an earlier plan asked for stays too. conda's `released` become the user's.
     """
     # These need conda, which a virtualenv's repair may lack.
     from conda_gpuenv.install import additions, user_pins
@@ -169,6 +176,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
     needed = additions.needed_by(own, environment, plan)
     unpruned = [] if prune else [wheel for wheel in others if wheel not in (*own, *needed)]
     asked, cloned = additions.asked_of_conda(environment, old)
+    asked += [name for name in released if name in installed]
     if not prune:
         asked += map(spec_name, old.requested)
     asked += [package.name for package in needed if package.manager == "conda"]
@@ -189,6 +197,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
     link = [p for p in plan.conda if p in fresh or (going and going & paths_of(installed[p.name]))]
     staying = {p.name for p in kept_conda} | {p.name for p in plan.conda} - {p.name for p in link}
     record = _next_record(plan, old, {p.name for p in kept} | {p.name for p in relinked}, prune=prune)
+    dropped = [spec for spec in old.requested if spec not in record.requested]
     return Changes(
         record,
         unlink=tuple(package for name, package in installed.items() if name not in staying),
@@ -198,7 +207,7 @@ def changes(plan: Plan, prefix: Path, *, prune: bool = True, rebuild: Collection
         settings=_settings(old) != _settings(record) or bool(outdated(environment)),
         kept=tuple(kept),
         unpruned=tuple(unpruned),
-        forget=(*cloned, *(spec for spec in old.requested if spec not in record.requested)),
+        forget=(*cloned, *(spec for spec in dropped if spec_name(spec) not in released)),
         findings=tuple(
             note(f"{package} is not in the plan, but stays because {user} needs it.")
             for package, user in needed.items()

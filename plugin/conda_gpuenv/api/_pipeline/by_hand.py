@@ -48,9 +48,11 @@ def _at_another_version(environment: Environment) -> Iterator[InstalledPackage]:
                 yield wheel
 
 
-def outside_the_record(prefix: Path) -> set[str]:
-    """The wheels that no plan installed."""
-    return Environment(prefix).wheels.keys() - (read_record(prefix) or Record()).pip.keys()
+def outside_the_record(prefix: Path) -> dict[str, list[str]]:
+    """By manager: the wheels that no plan installed, and the packages that the user asked of conda."""
+    environment, record = Environment(prefix), read_record(prefix) or Record()
+    asked, _ = asked_of_conda(environment, record)
+    return {"pip": sorted(environment.wheels.keys() - record.pip.keys()), "conda": sorted(asked)}
 
 
 def can_be_fetched(package: InstalledPackage) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import accumulate
@@ -67,7 +67,7 @@ class Step(BaseModel):
     own: dict[str, str]  # by the file's name
     users: dict[str, _Reversal]  # by its path
     copy_sha256: str = ""  # of the environment's copy of the spec, as the step left it
-    by_hand: list[str] = []  # the packages that the user had installed outside the spec
+    by_hand: dict[str, list[str]] = {}  # by manager, what the user had installed outside the spec
 
     def own_files(self, prefix: Path) -> Files:
         return {
@@ -112,7 +112,7 @@ def forgetting(prefix: Path) -> Files:
 
 
 def recording(
-    prefix: Path, verb: str, edits: Sequence[FileEdit], written: Files, by_hand: Collection[str]
+    prefix: Path, verb: str, edits: Sequence[FileEdit], written: Files, by_hand: dict[str, list[str]]
 ) -> Files:
     """The files that record a step that is about to be made, if the present plan is known.
 
@@ -132,7 +132,7 @@ def recording(
     left = next((edit.new for edit in edits if edit.path == copy.resolve()), written.get(copy))
     left = copy.read_bytes() if left is None and copy in present else left
     sha256 = "" if left is None else _sha256(left)
-    step = Step(format=FORMAT, verb=verb, own=own, users=users, copy_sha256=sha256, by_hand=sorted(by_hand))
+    step = Step(format=FORMAT, verb=verb, own=own, users=users, copy_sha256=sha256, by_hand=by_hand)
     path = prefix / _FOLDER / f"{int(steps[-1].stem) + 1 if steps else 1:06}.json"
     return {**dict.fromkeys(steps[: 1 - _MAX_STEPS]), path: _stored(step)}
 

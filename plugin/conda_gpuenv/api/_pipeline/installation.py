@@ -145,6 +145,7 @@ class Update(_Planned):
         self.prefix, self._verb, self._prune = prefix, verb, prune
         self._upgrade, self._rebuild, self._keep = upgrade, rebuild, Preferences()
         self._carried: set[str] = set()  # the user's own wheels, which a new Python needs again
+        self._released: Collection[str] = ()  # the conda packages that go back to being the user's
 
     def run(self, confirm: Confirm) -> InstallResult:
         with recovered(self.prefix, dry_run=self.dry_run) as earlier:
@@ -169,7 +170,7 @@ class Update(_Planned):
         return whole
 
     def propose(self, plan: Plan, *, revised: bool) -> InstallResult:
-        todo = changes(plan, self.prefix, prune=self._prune, rebuild=self._rebuild)
+        todo = changes(plan, self.prefix, prune=self._prune, rebuild=self._rebuild, released=self._released)
         ours = {name: identity for name, identity in todo.record.pip.items() if name not in self._carried}
         todo = replace(todo, record=replace(todo.record, pip=ours))
         findings = self.planner.findings(*todo.findings, *plan.findings)
@@ -220,8 +221,9 @@ class Update(_Planned):
             return files | history.extending(self.prefix, edits)
         if self._upgrade and not self.planner.request.lock:
             files |= upgrade_mark(self.planner.spec, self.prefix)
-        by_hand = outside_the_record(self.prefix)
-        return files | history.recording(self.prefix, self._verb, edits, files, by_hand)
+        return files | history.recording(
+            self.prefix, self._verb, edits, files, outside_the_record(self.prefix)
+        )
 
     def install(self, fetched: Fetched, proposal: InstallResult) -> InstallResult:
         assert proposal.changes is not None

@@ -64,6 +64,7 @@ class _Undoing(Update):
             require_writable_file(edit.path)
         self._lock = parse_lock(self.step.own.get(INSTALLED.name, ""), self._file)
         super().__init__(Planner(replace(request, lock=self._file), progress, self._lock), prefix, options)
+        self._released = self.step.by_hand.get("conda", ())
         for name in (name for name, reversal in self.step.users.items() if reversal.lacks_secret):
             message = f"A line comes back to {name} without its password or token, of which no copy is kept."
             self.planner.notes.append(warning(Code.INVALID_FILE, message, "Write it there again."))
@@ -82,7 +83,7 @@ class _Undoing(Update):
     def plan(self) -> Plan:
         plan = self.carrying(next(self._lock.plans()))
         # What the user had installed before the step took it over is theirs again.
-        theirs = {*self.step.by_hand} - {package.name for package in plan.pip}
+        theirs = {*self.step.by_hand.get("pip", ())} - {package.name for package in plan.pip}
         now = installed_lock(self.prefix)
         staying = [p for each in (now.plans() if now else ()) for p in each.pip if p.name in theirs]
         self._carried |= {package.name for package in staying}

@@ -1,7 +1,7 @@
 """Resolve pip requirements as of a day, or near loosened pins.
 
-uv's own `--exclude-newer` is a cut-off: past it, uv takes the newest release and not the nearest. So the
-dependency graph is walked here, and uv gets the result as wishes.
+uv's `--exclude-newer` is a cut-off, which the dependencies of a later framework cannot pass, and a package
+exempt from it gets its newest release. So the graph is walked here, and uv gets the result as wishes.
 """
 
 from __future__ import annotations
