@@ -68,7 +68,9 @@ class LockPlanner:
 
         `upgrade` is True for all, or names. What it lets go takes the versions of `like`, if they have one.
         """
-        beside = [*like, *(() if upgrade else staying)]  # one target may be upgraded ahead of the others
+        # A target may be upgraded ahead of the others, but one without a card follows those with one.
+        has_no_card = not any(machine.gpus for machine in machines)
+        beside = [*like, *(plan for plan in staying if not upgrade or (has_no_card and plan.target.gpus))]
         result = self.planner.plan_each(machines, self._held(None, upgrade), pin=pin, beside=beside)
         if not result.success:
             return PlannedLock(result, None)
