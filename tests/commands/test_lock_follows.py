@@ -11,7 +11,7 @@ from conda_gpuenv import api
 from conda_gpuenv.lockfile import read_lock
 from support.packages import make_wheel
 from support.sandbox import codes
-from support.workspace import AMPERE, names, said
+from support.workspace import AMPERE, names, own, said
 
 PROJECT = """[project]
 name = "lab"
@@ -63,10 +63,6 @@ def commit(folder):
 def locked(path="spec.lock"):
     (plan,) = read_lock(Path(path)).targets.values()
     return {package.name: package.version for package in plan.pip}
-
-
-def own(workspace, *command):
-    return workspace.ok(*command, "-p", workspace.prefix, "-y")
 
 
 def as_format_1(path):

@@ -11,7 +11,7 @@ from support.fakes import put
 from support.packages import SITE_PACKAGES, make_wheel
 from support.sandbox import codes
 from support.sources import add_setuptools, setup_py
-from support.workspace import names, said
+from support.workspace import names, own, said
 
 CHECK = ("lock", "-f", "spec.toml", "--check")
 
@@ -21,10 +21,6 @@ def workspace(workspace):
     for name in ("aa", "bb", "cc"):
         workspace.wheel(name, "1")
     return workspace
-
-
-def own(workspace, *command):
-    return workspace.ok(*command, "-p", workspace.prefix, "-y")
 
 
 def locked(path="spec.lock"):

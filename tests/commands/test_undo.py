@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.harness import contents
-from support.workspace import names, said
+from support.workspace import names, own, said
 
 
 @pytest.fixture
@@ -14,10 +14,6 @@ def workspace(workspace):
         workspace.wheel(name, "1")
     workspace.python_package("table", "1.0")
     return workspace
-
-
-def own(workspace, *command):
-    return workspace.ok(*command, "-p", workspace.prefix, "-y")
 
 
 def test_each_step_comes_back_in_the_environment_the_spec_and_the_lock(workspace):

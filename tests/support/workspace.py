@@ -20,6 +20,10 @@ def names(plan, manager=None):
     return {p["name"]: p["version"] for p in plan["packages"] if manager in (None, p["manager"])}
 
 
+def own(workspace, *command):
+    return workspace.ok(*command, "-p", workspace.prefix, "-y")
+
+
 def said(answer):
     return "\n".join(f"{finding['message']}\n{finding['hint']}" for finding in answer["findings"])
 
