@@ -80,7 +80,7 @@ def test_a_cut_transfer_goes_on_where_it_stopped(harness, server):
     assert server.bytes_sent < 1.25 * len(NOISE)
 
 
-@pytest.mark.parametrize("left", [b"wrong", NOISE], ids=["short", "too long"])
+@pytest.mark.parametrize("left", [b"wrong", NOISE, b"<html>"], ids=["short", "too long", "a login page"])
 def test_a_damaged_part_is_thrown_away(harness, plan, left):
     harness.sandbox.write("pkgs/urls.txt", "")
     (harness.folder / "pkgs/data-1-0.tar.bz2.partial").write_bytes(left)

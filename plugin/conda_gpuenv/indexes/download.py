@@ -136,9 +136,10 @@ def download(get: Get, url: str, target: Path, checksum: Checksum, advance: Adva
     try:
         # The fault may lie in the old part or in one transfer, so a mismatch gets a second try.
         for _ in range(2):
+            is_resumed = partial.size > 0  # an old part says nothing of what the server sends now
             _complete(get, url, partial)
             found = partial.digest.hexdigest()
-            if found != checksum.digest:
+            if found != checksum.digest and not is_resumed:
                 partial.require_package(url)
             if checksum.digest in ("", found):
                 os.replace(partial.path, target)
