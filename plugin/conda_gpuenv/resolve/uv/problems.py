@@ -22,7 +22,7 @@ _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _PACKAGE = re.compile(
     rf"({_NAME})(?=[\[{{]|[<>=!~]=?[=\d]| @ | was not found)"
     r"|(?:depends? on|requires?|versions? of|and) "
-    rf"(?!(?:all|because|only|the|we|you|your|building)\b)({_NAME})"
+    rf"(?!(?:all|because|one|only|the|we|you|your|building)\b)({_NAME})"
 )
 _ABOUT_PYTHON = re.compile(r"Python|python_(?:full_)?version|no usable wheels|has no wheels|have no wheels")
 _NO_WHEEL = re.compile("no usable wheels|is disabled")

@@ -64,6 +64,12 @@ class UvRequest:
     hashes: frozenset[str] = frozenset()  # of a release's files, one with such a SHA-256 is taken
     planned: Planned | None = None  # what the builds of source packages will meet
 
+    @property
+    def preferred(self) -> dict[str, str]:
+        """The preferences among the indexes' own versions."""
+        offered = {stub.name for stub in self.offers}
+        return {name: version for name, version in self.preferences if version and name not in offered}
+
     def within(self, *constraints: str) -> UvRequest:
         return replace(self, constraints=(*self.constraints, *constraints))
 
@@ -87,39 +93,44 @@ class UvSolver:
         """Raises Unsolvable. `expected` are versions that the indexes have just been seen to offer."""
         if not request.requirements:
             return UvSolution()
-        if expected and not self._network.settings.offline:
-            solution = self._from_the_cache(request, machine)
-            if solution and all(expected.get(each.name) == each.version for each in solution.packages):
+        if (expected or self._read) and not self._network.settings.offline:
+            solution = self._from_the_cache(request, machine, expected)
+            if solution:
                 return solution
         if len(self._network.settings.indexes) > 1:
             return self._keeping_preferences(request, machine)
         return self._solve_once(request, machine)
 
-    def _from_the_cache(self, request: UvRequest, machine: Machine) -> UvSolution | None:
-        """A mirror may not let uv reuse its pages online. A conflict stands if uv has just read theirs."""
+    def _from_the_cache(
+        self, request: UvRequest, machine: Machine, expected: Mapping[str, str]
+    ) -> UvSolution | None:
+        """A mirror may not let uv reuse its pages online. An answer stands if they are known to be current."""
+        current = {PYTHON, *self._read, *(stub.name for stub in (*request.stubs, *request.offers))}
         try:
-            return self._solve_once(request, machine, offline=True)
+            solution = self._solve_once(request, machine, offline=True)
         except Unsolvable as failure:
-            known = {PYTHON, *self._read, *(stub.name for stub in (*request.stubs, *request.offers))}
-            stands = failure.conflict.kind is Kind.WHEELS and failure.conflict.packages <= known
-            if stands and not _names_a_preference(failure.conflict, request):
+            stands = failure.conflict.kind is Kind.WHEELS and failure.conflict.packages <= current
+            if stands and not failure.conflict.names(*request.preferred):
                 raise
+            return None
         except Refusal:
-            pass
-        return None
+            return None
+        if len(self._network.settings.indexes) > 1:  # uv may have passed over a preference
+            current -= request.preferred.keys()
+        stands = all(p.name in current or expected.get(p.name) == p.version for p in solution.packages)
+        return solution if stands else None
 
     def _keeping_preferences(self, request: UvRequest, machine: Machine) -> UvSolution:
         """uv rules a preferred version out if the first index that lists it has no wheel that fits."""
-        offered = {stub.name for stub in request.offers}
         try:
             solution = self._solve_once(request, machine)
         except Unsolvable as failure:
-            if not _names_a_preference(failure.conflict, request):
+            if not failure.conflict.names(*request.preferred):
                 raise
-            of_offers = tuple(each for each in request.preferences if each[0] in offered)
+            of_offers = tuple(each for each in request.preferences if each[0] not in request.preferred)
             solution = self._solve_once(replace(request, preferences=of_offers), machine)
         solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
-        preferred = {n: v for n, v in request.preferences if v and n in solved and n not in offered}
+        preferred = {name: version for name, version in request.preferred.items() if name in solved}
         if preferred.items() <= solved.items():
             return solution
         asked = {each.name for each in parse_requirements(request.requirements)}
@@ -205,11 +216,6 @@ class UvSolver:
             if self._sources.review(packages, planned):
                 return self._compile(request, machine, offline=offline)
             return UvSolution(packages, versions, lacking_extras(done.stderr))
-
-
-def _names_a_preference(conflict: Conflict, request: UvRequest) -> bool:
-    offered = {stub.name for stub in request.offers}
-    return conflict.names(*(name for name, version in request.preferences if version and name not in offered))
 
 
 def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> list[str]:
