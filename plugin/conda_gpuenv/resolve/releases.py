@@ -40,6 +40,10 @@ class Release:
         return all(file.yanked for file in self.files)
 
     @property
+    def has_platform_wheels(self) -> bool:
+        return any(_COMPILED.search(file.filename) for file in self.files)
+
+    @property
     def sdist(self) -> IndexFile | None:
         return next((file for file in self.files if not file.filename.endswith(".whl")), None)
 
@@ -66,9 +70,7 @@ def releases_of(network: Network, name: str) -> dict[Version, Release]:
         for text, own in files.items():
             with suppress(InvalidVersion):
                 by_version.setdefault(Version(text), []).extend(own)
-        compiled = sorted(
-            v for v, own in by_version.items() if any(_COMPILED.search(f.filename) for f in own)
-        )
+        compiled = sorted(v for v, own in by_version.items() if Release(v, own).has_platform_wheels)
         network.pages[key] = {
             version: Release(version, own, bool(compiled) and compiled[0] <= version <= compiled[-1])
             for version, own in by_version.items()

@@ -26,6 +26,9 @@ _PACKAGE = re.compile(
 )
 _ABOUT_PYTHON = re.compile(r"Python|python_(?:full_)?version|no usable wheels|has no wheels|have no wheels")
 _NO_WHEEL = re.compile("no usable wheels|is disabled")
+_BACKEND_FAILED = re.compile(
+    r"build\s+backend\s+returned\s+an\s+error|build-system\.requires|Failed to (\w+ and )?build"
+)
 _FAILED_BUILD = re.compile(rf"`({_NAME})(?:==([\w.+!]+))?[` ]")
 
 
@@ -89,6 +92,14 @@ def check_indexes(network: Network, complaint: str) -> None:
 def is_cache_fault(status: int, output: str) -> bool:
     """Whether a damaged entry of uv's cache may be the cause. uv does not mend those."""
     return status != _NO_SOLUTION or bool(re.search(r"(?<![\w-])cache(?![\w-])", output.partition("\n\n")[0]))
+
+
+def failed_build_in(output: str) -> str | None:
+    """The requirement whose build failed: empty if uv does not say which, and None if none did."""
+    if not _BACKEND_FAILED.search(output):
+        return None
+    found = re.search(r"Failed to (?:download and )?build\s+`([^`]+)`", output)
+    return " ".join(found[1].split()) if found else ""
 
 
 def lacking_extras(output: str) -> frozenset[str]:

@@ -17,7 +17,7 @@ import tomli_w
 from packaging.version import Version
 
 from conda_gpuenv.credentials import conceal_link, expand
-from conda_gpuenv.indexes.index import IndexFile, configured_files
+from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.network import Network, local_path, not_cached, requirement_with_credentials
 from conda_gpuenv.indexes.stubs import Stub
 from conda_gpuenv.indexes.uv import run_uv
@@ -31,7 +31,9 @@ from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.processes import Finished
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
+from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.uv.file_rules import from_links, without_other_releases
+from conda_gpuenv.resolve.uv.given_metadata import GivenMetadata
 from conda_gpuenv.resolve.uv.problems import (
     check_indexes,
     conflict_in,
@@ -41,7 +43,6 @@ from conda_gpuenv.resolve.uv.problems import (
 )
 from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
-from conda_gpuenv.sources.for_uv import GivenMetadata
 from conda_gpuenv.sources.metadata import Planned
 from conda_gpuenv.storage import tomllib
 
@@ -104,7 +105,7 @@ class UvSolver:
     def _from_the_cache(
         self, request: UvRequest, machine: Machine, expected: Mapping[str, str]
     ) -> UvSolution | None:
-        """A mirror may not let uv reuse its pages online. An answer stands if they are known to be current."""
+        """A mirror may not let uv reuse its pages online. An answer from current pages stands."""
         current = {PYTHON, *self._read, *(stub.name for stub in (*request.stubs, *request.offers))}
         try:
             solution = self._solve_once(request, machine, offline=True)
@@ -159,8 +160,8 @@ class UvSolver:
         """Whether it is the source of a release whose wheels are for other Pythons or platforms."""
         if package.kind != "sdist" or package.origin != "index" or package.name in self._rules.no_binary:
             return False
-        names = (file.filename for file in configured_files(self._network, package.name))
-        return any(f"-{package.version}-" in name and not name.endswith("-any.whl") for name in names)
+        release = releases_of(self._network, package.name).get(Version(package.version))
+        return bool(release and release.has_platform_wheels)
 
     def _compile(self, request: UvRequest, machine: Machine, *, offline: bool) -> UvSolution | Conflict:
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
-from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.network import Network, local_path
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.processes import Finished
+from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.resolve.uv.problems import failed_build_in
 from conda_gpuenv.sources.backend import BuildFailed, framework_names
 from conda_gpuenv.sources.declared import listed_requirements, read_source, runs_code_for_metadata
 from conda_gpuenv.sources.failures import build_failure
@@ -30,11 +30,6 @@ _LINE = re.compile(
     r"(?P<late_extras>\[[^]]*])?(?P<marker> *;.*)?"
 )
 _ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".zip")
-# uv has no other way to tell which build failed.
-_FAILED = re.compile(r"Failed to (?:download and )?build\s+`([^`]+)`")
-_BACKEND_FAILED = re.compile(
-    r"build\s+backend\s+returned\s+an\s+error|build-system\.requires|Failed to (\w+ and )?build"
-)
 
 
 class GivenMetadata:
@@ -109,9 +104,9 @@ class GivenMetadata:
 
     def _learn(self, output: str, lines: Sequence[str], planned: Planned) -> bool:
         """Take over the builds that uv failed at, and return whether another try may get further."""
-        if not _BACKEND_FAILED.search(output):
+        failed = failed_build_in(output)
+        if failed is None:
             return False
-        failed = " ".join(found[1].split()) if (found := _FAILED.search(output)) else ""
         if release := re.fullmatch(r"([\w.-]+)==([\w.+!]+)", failed):
             suspects = {failed: self._sdist(*release.groups())}
         else:  # it may not say which, if the requirement has no name
@@ -200,8 +195,6 @@ class GivenMetadata:
         return None
 
     def _sdist(self, name: str, version: str) -> PipPackage | None:
-        for file in configured_files(self._network, name):
-            with suppress(InvalidSdistFilename):
-                if parse_sdist_filename(file.filename)[1] == Version(version):
-                    return PipPackage(name, version, "sdist", file.filename, file.sha256, url=file.url)
-        return None
+        release = releases_of(self._network, name).get(Version(version))
+        file = release and release.sdist
+        return PipPackage(name, version, "sdist", file.filename, file.sha256, url=file.url) if file else None
