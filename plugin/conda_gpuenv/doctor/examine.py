@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from conda_gpuenv.catalog import rules
 from conda_gpuenv.doctor.checks.distribution_faults import (
@@ -163,6 +165,7 @@ def with_runs(
     *,
     final: bool = False,
     dependencies: Sequence[str] = (),
+    probed: set[str] | None = None,
 ) -> Examination:
     """Import the GPU packages and `dependencies`, and compute with each framework on the GPUs here.
 
@@ -170,7 +173,9 @@ def with_runs(
     """
     inventory, machine, shell = examination.inventory, examination.machine, examination.shell
     limit = min(time_limit, _IMPORT_SECONDS) if final else time_limit
-    findings = list(check_imports(inventory.environment, shell, dependencies, examination.importable, limit))
+    probed = set() if probed is None else probed
+    environment, importable = inventory.environment, examination.importable
+    findings = list(check_imports(environment, shell, dependencies, importable, limit, probed))
     faults, devices = list(examination.faults), list[Device]()
     if inventory.frameworks and (machine.gpus or not final):
         here, slots = detect_with_slots()
@@ -203,13 +208,26 @@ def _represents(target: Machine, device: Device, here: Machine, traces: Sequence
     return not errors(findings)
 
 
-def check_installed(prefix: Path, target: Machine, dependencies: Sequence[str] = ()) -> list[Finding]:
-    """Check a finished install, and import its direct `dependencies`.
+def check_installed(
+    prefix: Path,
+    target: Machine,
+    dependencies: Sequence[str] = (),
+    *,
+    only: Collection[str] | None = None,
+    probed: set[str] | None = None,
+) -> list[Finding]:
+    """Check a finished install, and import its direct `dependencies`. `probed` is as in `check_imports`.
 
+    With `only`, no other package is run.
     An error undoes the install, so a failed run of unclear cause is only a warning.
     """
     examination = examine(prefix, target, caller_shell=False, final=True)
-    examination = with_runs(examination, TIME_LIMIT_SECONDS, final=True, dependencies=dependencies)
+    if only is not None:
+        environment, names = examination.inventory.environment, {*map(canonicalize_name, dependencies)}
+        names, probed = names.intersection(only), set() if probed is None else probed
+        failures = check_imports(environment, examination.shell, sorted(names), {}, _IMPORT_SECONDS, probed)
+        return [f for f in (*examination.findings, *failures) if f != _nothing_was_run(examination.inventory)]
+    examination = with_runs(examination, final=True, dependencies=dependencies, probed=probed)
     again = f"That proves no fault in the environment. Try again with {doctor_command(prefix, '--run')}."
     return [
         replace(finding, hint=f"{finding.hint} {again}", severity=Severity.WARNING)

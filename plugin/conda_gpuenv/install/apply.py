@@ -5,7 +5,7 @@ conda is imported only where it is used, since `doctor --fix` repairs a virtuale
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
@@ -27,6 +27,7 @@ from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.space import disk_of, require_space
 from conda_gpuenv.install.undo.guard import guarded
 from conda_gpuenv.install.undo.journal import Journal
+from conda_gpuenv.install.undo.snapshot import is_folder
 from conda_gpuenv.install.wheel_cache import wheel_contents
 from conda_gpuenv.models.findings import Code, Finding, Refusal, errors, note, warning
 from conda_gpuenv.models.plan import CondaPackage, PipPackage
@@ -238,6 +239,12 @@ def _has_content(path: str) -> bool:
     return Path(path).is_file() and Path(path).stat().st_size > 0
 
 
+def _package_folders(prefix: Path) -> Iterator[Path]:
+    """Those of site-packages, but for the metadata. They hold most of an environment's files."""
+    site = Environment(prefix).site_packages
+    yield from (path for path in site.iterdir() if is_folder(path) and "." not in path.name) if site else ()
+
+
 def create(
     fetched: Fetched,
     prefix: Path,
@@ -270,7 +277,7 @@ def update(
     check: Check | None = None,
 ) -> list[Finding]:
     """Make the changes `todo`, or leave the environment as it was. Fetches what `fetched` lacks."""
-    with guarded(prefix) as journal:
+    with guarded(prefix, deferred=_package_folders(prefix) if todo.are_wheels_alone else ()) as journal:
         if not todo.applies_to(prefix):
             message = f"Another command has changed {prefix} since these changes were worked out."
             raise Refusal.of(Code.PREFIX_BUSY, message, "Run this one again.")

@@ -42,6 +42,16 @@ class Changes:
     def applies_to(self, prefix: Path) -> bool:
         return self.installed == installed_in(Environment(prefix))
 
+    def only_adds_wheels(self, prefix: Path) -> bool:
+        """Whether all that is there stays as it is, the variables and the target included."""
+        is_same_else = _settings(read_record(prefix) or Record()) == _settings(self.record)
+        return is_same_else and self.are_wheels_alone and not self.uninstall
+
+    @property
+    def are_wheels_alone(self) -> bool:
+        """Then no script runs, which could write anywhere."""
+        return not (self.unlink or self.link) and all(package.kind == "wheel" for package in self.install)
+
     def __bool__(self) -> bool:
         return bool(self.unlink or self.link or self.uninstall or self.install or self.settings)
 

@@ -152,8 +152,9 @@ class Problem:
         """`expected` is what a looser request has just given."""
         as_of = self.requirements.as_of
         if not (as_of and request.requirements):
+            installed = self.preferences.pip if self.preferences.are_installed else {}
             return self.uv.solve(
-                request, self.machine, {package.name: package.version for package in expected}
+                request, self.machine, {**installed, **{p.name: p.version for p in expected}}
             )
         listed = [each.name for each in parse_requirements(self.requirements.pip)]
         return solve_as_of(self.uv, self.finder.network, self.machine, request, as_of, listed, expected)

@@ -17,7 +17,7 @@ from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.constraints import Constraint
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
 from conda_gpuenv.models.machine import Machine
-from conda_gpuenv.models.plan import Plan, Preferences
+from conda_gpuenv.models.plan import Plan, Preferences, spec_name
 from conda_gpuenv.models.spec import Spec
 from conda_gpuenv.resolve.adapt.guesses import with_guesses
 from conda_gpuenv.resolve.adapt.imports import nearer_day
@@ -57,7 +57,7 @@ class Resolver:
         self._ask_vendors = ask_vendors
         self._uv = UvSolver(network, spec.folder, spec.file_rules)
         self._written: dict[Machine, Requirements] = {}  # less what was inferred and cannot be had there
-        self._finders: dict[str, CandidateFinder] = {}  # by platform
+        self._finders: dict[tuple[str, bool], CandidateFinder] = {}  # by platform, and whether cached
 
     def resolve(self, machine: Machine, preferences: Preferences | None = None) -> Plan:
         """Return the best plan for the machine, or raise a Refusal with the main cause first.
@@ -66,19 +66,19 @@ class Resolver:
         """
         if faults := judge_machine(machine):
             raise Refusal(*faults)
-        adapt = self.spec.options.adapt
-        problem = self._problem(machine, preferences or Preferences(), adapt=adapt)
-        last, plan = _best_plan(problem, adapt=adapt)
+        last, plan = self._search(machine, preferences or Preferences())
+        problem = last.problem
+        first = last.earlier[0].problem if last.earlier else problem
         unreachable = problem.finder.vendors.unreachable.values()
         compat = list(compat_notes(self.spec, problem.machine))
         if plan is None:
-            raise Refusal(*self._causes(last), *compat, *unreachable, *self._skipped_vendors(problem.written))
+            raise Refusal(*self._causes(last), *compat, *unreachable, *self._skipped_vendors(first.written))
         written = self._written[machine] = last.problem.written
         findings = (
             *plan.findings,
             *(finding for finding in written.spec.findings if finding not in self.spec.findings),
-            *self._notes_on_the_day(plan, problem.written.as_of.day),
-            *check_hashes(plan, adapted_spec(problem.written, plan) if plan.adapted else self.spec),
+            *self._notes_on_the_day(plan, first.written.as_of.day),
+            *check_hashes(plan, adapted_spec(first.written, plan) if plan.adapted else self.spec),
             *unplanned_frameworks(plan, self.spec),
             *plan_warnings(plan),
             *compat,
@@ -101,11 +101,26 @@ class Resolver:
         for finder in self._finders.values():
             finder.forget_builds()
 
-    def _problem(self, machine: Machine, preferences: Preferences, *, adapt: bool) -> Problem:
-        if machine.platform not in self._finders:
-            finder = CandidateFinder(self.spec, self.network, machine.platform, ask_vendors=self._ask_vendors)
-            self._finders[machine.platform] = finder
-        finder = self._finders[machine.platform]
+    def _search(self, machine: Machine, preferences: Preferences) -> tuple[Attempt, Plan | None]:
+        """Try conda's cached listings first. They do for a plan that takes nothing new from them."""
+        adapt = self.spec.options.adapt
+        if preferences.are_installed and {*map(spec_name, self.spec.conda)} <= preferences.conda.keys():
+            with suppress(Refusal):
+                problem = self._problem(machine, preferences, adapt=adapt, cached=True)
+                last, plan = _best_plan(problem, adapt=adapt)
+                if plan and _keeps(plan, preferences):
+                    return last, plan
+        return _best_plan(self._problem(machine, preferences, adapt=adapt), adapt=adapt)
+
+    def _problem(
+        self, machine: Machine, preferences: Preferences, *, adapt: bool, cached: bool = False
+    ) -> Problem:
+        platform = machine.platform
+        if (platform, cached) not in self._finders:
+            self._finders[platform, cached] = CandidateFinder(
+                self.spec, self.network, platform, ask_vendors=self._ask_vendors, cached=cached
+            )
+        finder = self._finders[platform, cached]
         if wants_compat(self.spec):
             machine = with_offered_compat(machine, finder)
         as_of = AsOf(self.spec.as_of or (self._committed if adapt else None), dict(self.days))
@@ -176,6 +191,11 @@ class Resolver:
             return []
         message = f"The vendor indexes of {' and '.join(titles)} were not consulted, and hold further builds."
         return [note(message, f"{self.spec.vendor_switch(True)}, or name a mirror.")]
+
+
+def _keeps(plan: Plan, installed: Preferences) -> bool:
+    planned = Preferences.from_plan(plan)
+    return planned.conda.items() <= installed.conda.items() and planned.frameworks == installed.frameworks
 
 
 def _best_plan(problem: Problem, *, adapt: bool) -> tuple[Attempt, Plan | None]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from conda_gpuenv.api._pipeline.locks.staleness import unmet_requirements
@@ -12,6 +13,7 @@ from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.run.entry_points import check_entry_points
 from conda_gpuenv.doctor.run.imports import ImportFailure
+from conda_gpuenv.doctor.run.modules import may_change_imports
 from conda_gpuenv.install import apply
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.lockfile import Lock
@@ -22,14 +24,31 @@ from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.sources.folders import declarations_fingerprint
 
 
-def final_check(plan: Plan, progress: Progress, options: InstallOptions, source: Spec | Lock) -> apply.Check:
+@dataclass
+class Scope:
+    """What a check may leave out, because it passed before and cannot have changed."""
+
+    added: set[str] = field(default_factory=set)  # the wheels, where a ready environment only gains some
+    probed: set[str] = field(default_factory=set)  # what the imports have looked for; a check adds to it
+
+    def to_import(self, prefix: Path) -> set[str] | None:
+        """None for everything."""
+        wheels = Environment(prefix).wheels
+        is_apart = self.added and not any(may_change_imports(wheels[n], self.probed) for n in self.added)
+        return self.added if is_apart else None
+
+
+def final_check(
+    plan: Plan, progress: Progress, options: InstallOptions, source: Spec | Lock, scope: Scope
+) -> apply.Check:
     """The doctor, with a computation on the GPU if the target's is here."""
 
     def check(prefix: Path) -> list[Finding]:
         if not options.check:
             return [note("The environment was not checked.", f"Run {doctor_command(prefix, '--run')}.")]
         with progress.step("Checking"):
-            findings = check_installed(prefix, plan.target, _direct_dependencies(source, plan, prefix))
+            names, only = _direct_dependencies(source, plan, prefix), scope.to_import(prefix)
+            findings = check_installed(prefix, plan.target, names, only=only, probed=scope.probed)
             if isinstance(source, Lock):
                 findings += _outgrown(source, plan, prefix)
             if isinstance(source, Spec) and source.survey and not errors(findings):

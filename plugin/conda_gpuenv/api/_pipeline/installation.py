@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conda_gpuenv.api._pipeline import history
 from conda_gpuenv.api._pipeline.by_hand import carried_over, outside_the_record
-from conda_gpuenv.api._pipeline.final_check import final_check
+from conda_gpuenv.api._pipeline.final_check import Scope, final_check
 from conda_gpuenv.api._pipeline.history import FileEdit
 from conda_gpuenv.api._pipeline.holding import held_in, plan_without, with_known_hashes
 from conda_gpuenv.api._pipeline.locks.relocking import upgrade_mark
@@ -17,6 +17,7 @@ from conda_gpuenv.api._pipeline.origins import (
     use_own_target,
 )
 from conda_gpuenv.api._pipeline.planner import Planner
+from conda_gpuenv.api._pipeline.readiness import READY, read_mark, settled_plan, write_mark
 from conda_gpuenv.api._pipeline.real_metadata import with_real_metadata
 from conda_gpuenv.api._pipeline.sequence import Change
 from conda_gpuenv.api.values import InstallOptions, Request, Result
@@ -52,8 +53,6 @@ class InstallResult(Result):
         return tuple(finding for finding in self.findings if isinstance(finding, ImportFailure))
 
 
-_READY = ORIGIN_PATH.with_name("ready")  # marks an environment whose last check found nothing
-
 Confirm = Callable[[InstallResult], bool] | None
 
 
@@ -62,7 +61,7 @@ class _Planned(Change[InstallResult]):
 
     def __init__(self, planner: Planner, options: InstallOptions) -> None:
         super().__init__(planner.network, planner.progress, options, dry_run=planner.request.settings.dry_run)
-        self.planner, self._prune = planner, True
+        self.planner, self._prune, self._scope = planner, True, Scope()
 
     def run(self, confirm: Confirm) -> InstallResult:
         made = super().run(confirm)
@@ -73,14 +72,13 @@ class _Planned(Change[InstallResult]):
         return Update(self.planner, prefix, self.options, verb=None, prune=self._prune).run(None)
 
     def check(self, plan: Plan) -> apply.Check:
-        return final_check(plan, self.progress, self.options, self.planner.source)
+        return final_check(plan, self.progress, self.options, self.planner.source, self._scope)
 
     def done(self, proposal: InstallResult, found: Sequence[Finding]) -> InstallResult:
         result = replace(proposal, findings=self.planner.findings(*found, *proposal.findings))
         ready = self.options.check and not result.failed_imports and not errors(found)
         if ready and result.prefix:
-            with suppress(OSError):  # then the next update checks again
-                (result.prefix / _READY).touch()
+            write_mark(result.prefix, self.planner, result.plan, self._scope.probed)
         return replace(result, ready=ready)
 
 
@@ -160,9 +158,17 @@ class Update(_Planned):
         use_own_target(self.planner, self.prefix)
         self.planner.obey_pins(self.prefix)
         self._keep = self.preferences()
-        plan = self.planner.plan_one(self._keep)
+        plan = self._settled() or self.planner.plan_one(self._keep)
         require_native(plan, self.planner.request)
         return self.carrying(plan)
+
+    def _settled(self) -> Plan | None:
+        """The installed plan, where this update has nothing to do."""
+        keeps_all = self._verb and self._prune and not self._rebuild and self._keep == held_in(self.prefix)
+        plan = settled_plan(self.planner, self.prefix) if keeps_all else None
+        with suppress(Refusal):
+            return plan if plan and not changes(plan, self.prefix) else None
+        return None
 
     def carrying(self, plan: Plan) -> Plan:
         whole = carried_over(plan, self.prefix, self.network)
@@ -185,7 +191,9 @@ class Update(_Planned):
             files |= installed_file(self.planner, proposal.plan, self.prefix)
         for path, content in files.items():
             write_atomically(path, content)
-        if (self.prefix / _READY).exists():
+        if mark := read_mark(self.prefix):
+            if self._prune:
+                write_mark(self.prefix, self.planner, proposal.plan, set(mark.probed))
             return replace(proposal, ready=True)
         found = self.check(proposal.plan)(self.prefix) if self.options.check else ()
         result = self.done(proposal, list(found))
@@ -231,7 +239,9 @@ class Update(_Planned):
         files = self.own_files(fetched.plan, edits) | {
             each.path: each.new for each in edits if each.new != each.old
         }
-        todo = replace(proposal.changes, files={**files, self.prefix / _READY: None})
+        todo = replace(proposal.changes, files={**files, self.prefix / READY: None})
+        if (mark := read_mark(self.prefix)) and mark.probed and todo.only_adds_wheels(self.prefix):
+            self._scope = Scope({package.name for package in todo.install}, set(mark.probed))
         check, installer = _also_checking_edits(edits, self.check(proposal.plan)), self.options.installer
         found = apply.update(
             fetched, self.prefix, self.network, self.progress, installer=installer, check=check, todo=todo

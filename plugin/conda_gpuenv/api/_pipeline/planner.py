@@ -212,11 +212,15 @@ class Planner:
             self.notes += [note("No driver is given, so a recent one is assumed.", "Name it with --driver.")]
         return machine
 
+    def one_machine(self) -> Machine:
+        """The machine that `plan_one` solves a spec for."""
+        return self._machine(spec_target(self.spec, self.request.target) if self.request.target else None)
+
     def plan_one(self, keep: Preferences | None = None) -> Plan:
         """Solve for one machine, staying close to `keep`, or choose among a lock's plans."""
         target, default = self.request.target, self.default_machine
         if isinstance(self.source, Spec):
-            return self._resolve(self._machine(spec_target(self.source, target) if target else default), keep)
+            return self._resolve(self.one_machine(), keep)
         plans = [self.source.targets[target]] if target else list(self.source.targets.values())
         named = plans[0].target if target else default
         if not self.request.cpu and self._takes_cpu_plan(plans, named):

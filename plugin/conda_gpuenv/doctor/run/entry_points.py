@@ -37,7 +37,6 @@ def check_entry_points(prefix: Path, survey: Survey) -> list[ImportFailure]:
         groups.setdefault(each.folders, []).append(each)
     failures: dict[str, ImportFailure] = {}
     with importing_variables(Shell(environment, read_record(prefix), inherit=False)) as (variables, scratch):
-        variables["PYTHONDONTWRITEBYTECODE"] = "1"  # it would land in the project
         for folders, imports in groups.items():
             paths = [str(survey.root / folder) for folder in folders]
             for failed, answer in _run(environment.python, paths, imports, variables, scratch, seconds):

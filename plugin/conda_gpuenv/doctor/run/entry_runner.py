@@ -11,6 +11,7 @@ import os
 import runpy
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 
 NEW_USER, NEW_NETWORK = 0x10000000, 0x40000000
 
@@ -29,12 +30,25 @@ def leave_the_network() -> None:
     os.environ.update(no_proxy="", NO_PROXY="", HF_HUB_OFFLINE="1")
 
 
+def keep_bytecode_inside() -> None:
+    """The environment's is worth keeping, and the project's would land in the user's folder."""
+    write, prefix = SourceFileLoader.set_data, os.path.join(sys.prefix, "")
+
+    def set_data(self: SourceFileLoader, path: str, *arguments: bytes, **options: int) -> None:
+        if path.startswith(prefix):
+            write(self, path, *arguments, **options)
+
+    SourceFileLoader.set_data = set_data  # type: ignore[method-assign, assignment]
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # for the processes that an import starts
+
+
 def main(helper: str, job: str, seconds: str, answers: str) -> None:
     describe = runpy.run_path(helper)["describe"]
     with open(job) as file:
         (folder, *search_path), statements = json.load(file)
     del sys.argv[1:]
     leave_the_network()
+    keep_bytecode_inside()
     os.chdir(folder)
     sys.path[:1] = search_path
     with open(answers, "w", buffering=1) as file:

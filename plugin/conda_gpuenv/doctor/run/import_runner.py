@@ -1,6 +1,7 @@
 """Imports packages until one fails. It runs on the environment's Python, 3.6 or later.
 
 Each package gets a line in the answers: null, or what its error says about the files involved.
+Another file gets the names that the imports looked for, found or not.
 """
 
 import faulthandler
@@ -34,8 +35,24 @@ def describe(error: BaseException) -> "dict[str, object]":
     }
 
 
-def main(packages: str, seconds: str, answers: str) -> None:
+class Witness:
+    """A finder that finds nothing, and notes what it is asked for."""
+
+    def __init__(self) -> None:
+        self.names = set(sys.modules)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        self.names.add(name)
+
+    def find_distributions(self, context: object = None) -> "list[object]":
+        self.names.add(getattr(context, "name", None) or "")
+        return []
+
+
+def main(packages: str, seconds: str, answers: str, probed: str) -> None:
     del sys.argv[1:]  # some packages parse them
+    witness = Witness()
+    sys.meta_path.insert(0, witness)
     with open(answers, "w", buffering=1) as file:
         for modules in json.loads(packages):
             # This watchdog also ends an import that hangs in compiled code.
@@ -48,6 +65,8 @@ def main(packages: str, seconds: str, answers: str) -> None:
                 file.write(json.dumps(describe(error)) + "\n")
                 break
             file.write("null\n")
+    with open(probed, "a") as file:
+        print(*{name.partition(".")[0] for name in list(witness.names)}, file=file)
     sys.stderr.flush()
     os._exit(0)  # without waiting for the threads that an import began
 

@@ -58,8 +58,12 @@ def check_imports(
     names: Iterable[str],
     gpu_packages: Mapping[InstalledGpuPackage, bool],
     time_limit: float,
+    probed: set[str],
 ) -> Iterator[Finding]:
-    """Import `gpu_packages` and `names`. The only error is an unfit binary in a package that maps to True."""
+    """Import `gpu_packages` and `names`. The only error is an unfit binary in a package that maps to True.
+
+    `probed` gains the modules and distributions that the imports look for.
+    """
     required = [one.package for one, is_required in gpu_packages.items() if is_required]
     wanted = {one.package: _gpu_modules(one, environment) for one in gpu_packages}
     for name in names:
@@ -69,7 +73,7 @@ def check_imports(
     wanted = {package: modules for package, modules in wanted.items() if modules}
     if not wanted or environment.python is None or environment.is_windows != (os.name == "nt"):
         return
-    for failed in _import_all(environment.python, wanted, shell, time_limit):
+    for failed in _import_all(environment.python, wanted, shell, time_limit, probed):
         title = f"{failed.package.name} {failed.package.version}"
         has_gpu = bool(current_machine().machine.gpus) and visible_entries(shell.variables) != []
         if not failed.answer and (failed.status is None or "Timeout (" in failed.output):
@@ -112,16 +116,21 @@ def error_in(answer: Mapping[str, Any]) -> str:
 
 
 def _import_all(
-    python: Path, wanted: Mapping[InstalledPackage, list[str]], shell: Shell, time_limit: float
+    python: Path,
+    wanted: Mapping[InstalledPackage, list[str]],
+    shell: Shell,
+    time_limit: float,
+    probed: set[str],
 ) -> Iterator[_Failed]:
     """One process imports package after package, and a new one takes over after each failure."""
     left, runner = list(wanted), _RUNNER.read_text(encoding="utf-8")
     with importing_variables(shell) as (variables, folder):
-        answers = folder / "answers"
+        answers, names = folder / "answers", folder / "names"
+        names.touch()
         while left:
             answers.write_text("")
             modules = json.dumps([wanted[package] for package in left])
-            command: list[str | Path] = [python, "-c", runner, modules, str(time_limit), answers]
+            command: list[str | Path] = [python, "-c", runner, modules, str(time_limit), answers, names]
             status, output = run_python(command, variables, time_limit * len(left) + _START_SECONDS)
             lines = [json.loads(line) for line in answers.read_text().split("\n")[:-1]]
             passed = lines.count(None)
@@ -129,6 +138,7 @@ def _import_all(
             # An earlier import may be the cause, so a failure counts only at the start of a process.
             if left and (not passed or status is None or "Timeout (" in output):
                 yield _Failed(left.pop(0), (lines and lines[-1]) or {}, status, output)
+        probed.update(names.read_text().split())
 
 
 def _explained(failed: _Failed, environment: Environment, severity: Severity) -> ImportFailure:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from conda_gpuenv.catalog.packages import package_named
+from conda_gpuenv.catalog.screening import BINARY_SUFFIX
 from conda_gpuenv.models.plan import spec_name
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage
 
@@ -30,6 +33,17 @@ def modules_of(package: InstalledPackage, environment: Environment) -> list[str]
         [name for name in found if not _STRAYS.match(name)],
     )
     return next(filter(None, choices), [])[:_MOST_MODULES]
+
+
+def may_change_imports(wheel: InstalledPackage, probed: Collection[str]) -> bool:
+    """Whether a new wheel can change how the other packages import. They have looked for `probed` names."""
+    names = {wheel.name, *(re.split(r"[./]", file)[0] for file in wheel.files)} - {""}
+    if not set(map(_letters, names)).isdisjoint(map(_letters, [*probed, "sitecustomize", "usercustomize"])):
+        return True
+    if any(file.endswith(".pth") or re.search(f"{BINARY_SUFFIX}$", file) for file in wheel.files):
+        return True
+    groups = {each.group for each in Distribution.at(wheel.metadata).entry_points}
+    return bool(groups - {"console_scripts", "gui_scripts"})  # a plugin of another package
 
 
 def _outermost_modules(package: InstalledPackage, site: Path | None) -> list[str]:

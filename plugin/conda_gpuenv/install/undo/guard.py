@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -163,10 +163,11 @@ def _undo(journal: Journal, success: str) -> Finding:
 
 
 @contextmanager
-def guarded(prefix: Path, *, adopting: bool = False) -> Iterator[Journal]:
+def guarded(prefix: Path, *, adopting: bool = False, deferred: Iterable[Path] = ()) -> Iterator[Journal]:
     """Lock a prefix or virtualenv, made if need be, and put it back as it was if the block raises.
 
     With `adopting`, conda has only just made the prefix, and a failure removes it.
+    The block must claim a path in a `deferred` folder before it writes there.
     """
     require_writable(prefix)
     journal = Journal(prefix)
@@ -181,7 +182,7 @@ def guarded(prefix: Path, *, adopting: bool = False) -> Iterator[Journal]:
                 with reporting_a_full_disk(f"changing {prefix}"):
                     if adopting:
                         journal.created.touch()
-                    journal.begin(empty=adopting)
+                    journal.begin(empty=adopting, deferred=deferred)
                     yield journal
                     journal.finalise()
             except Refusal as refusal:

@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 
 from conda_gpuenv.install.undo import snapshot
@@ -37,6 +38,7 @@ class Journal:
         self._before = self.folder / "before"  # the old state; while it exists, the change is not final
         self._cleared = self.folder / "cleared"  # marks a change that starts from an empty prefix
         self._claims = self.folder / "claims"
+        self._deferred = self.folder / "deferred"  # lists the folders that the snapshot does not hold yet
         self._outside = self.folder / "outside"  # the old state of claimed files behind symbolic links
 
     @property
@@ -51,8 +53,12 @@ class Journal:
     def is_replacing(self) -> bool:
         return self.is_open and not self.is_first_install
 
-    def begin(self, *, empty: bool = False) -> None:
-        """Take a snapshot of the present state. With `empty`, undoing leaves nothing."""
+    def begin(self, *, empty: bool = False, deferred: Iterable[Path] = ()) -> None:
+        """Take a snapshot of the present state. With `empty`, undoing leaves nothing.
+
+        A `deferred` folder joins it only when a path in it is claimed.
+        """
+        self._write_list(self._deferred, filterfalse(os.path.isabs, self._names(deferred)))
         saving = Path(tempfile.mkdtemp(dir=self.folder))
         self.heartbeat.touch()
         if empty:
@@ -71,17 +77,39 @@ class Journal:
     def claim(self, paths: Iterable[str | Path], *, made: bool = False) -> None:
         """Note the files that are about to be written or removed, or that were `made` where none stood."""
         names = self._names(paths) - self._claimed()
+        self._take_in(names)
         absent = set()  # outside the snapshot: new folders
         for name in filter(os.path.isabs, names):
             absent |= {f"{folder}{os.sep}" for folder in Path(name).parents if not folder.exists()}
             if not made:
                 snapshot.put(Path(name), self._saved(name), copy=is_written_in_place(Path(name)))
         self._claims.mkdir(exist_ok=True)
+        self._write_list(self._claims / os.urandom(8).hex(), [*names, *absent])
+
+    def _write_list(self, path: Path, names: Iterable[str]) -> None:
+        """It must outlast a power cut."""
         with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as listing:
-            json.dump([*names, *absent], listing)
+            json.dump(list(names), listing)
             listing.flush()
             os.fsync(listing.fileno())
-        os.replace(listing.name, self._claims / os.path.basename(listing.name))
+        os.replace(listing.name, path)
+
+    def _deferred_folders(self) -> set[str]:
+        return set(json.loads(self._deferred.read_bytes())) if self._deferred.exists() else set()
+
+    def _take_in(self, names: set[str]) -> None:
+        """Add the deferred folders that hold `names` to the snapshot. Some file systems ignore case."""
+        deferred = self._deferred_folders()
+        folders = {*map(os.path.dirname, names)} if deferred else ()
+        above = {str(each).casefold() for folder in folders for each in (Path(folder), *Path(folder).parents)}
+        above |= {name.casefold() for name in names}
+        reached = {folder for folder in deferred if folder.casefold() in above}
+        for folder in reached:
+            (self._before / folder).mkdir(exist_ok=True)
+            snapshot.mirror(self.prefix / folder, self._before / folder)
+            shutil.copymode(self.prefix / folder, self._before / folder)
+        if reached:
+            self._write_list(self._deferred, deferred - reached)
 
     def keep(self, paths: Iterable[str]) -> list[str]:
         """Bring back those of `paths` that the change removed. Returns those that it gave other content."""
@@ -202,7 +230,7 @@ class Journal:
     def _left_alone(self, state: Path) -> tuple[str, ...]:
         """Return the folders that no snapshot holds. In base these include `envs` and `pkgs`."""
         is_base = (state / "condabin").is_dir() or not self.heartbeat.exists()  # 0.1 never kept the two
-        return (*OWN_FOLDERS, "envs", "pkgs") if is_base else OWN_FOLDERS
+        return (*OWN_FOLDERS, *self._deferred_folders(), *(("envs", "pkgs") if is_base else ()))
 
 
 def _without_anchor(name: str) -> Path:

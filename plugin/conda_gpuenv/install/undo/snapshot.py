@@ -45,11 +45,15 @@ def entries(folder: str | Path, skipped: Collection[str] = ()) -> dict[str, os.D
         return {entry.name: entry for entry in found if entry.name not in skipped}
 
 
+def _within(name: str, paths: Collection[str]) -> set[str]:
+    return {path.partition(os.sep)[2] for path in paths if path.startswith(name + os.sep)}
+
+
 def files(folder: str | Path, skipped: Collection[str] = ()) -> Iterator[str]:
     """Every file and symbolic link, relative to `folder`."""
     for name, entry in entries(folder, skipped).items():
         if entry.is_dir(follow_symlinks=False):
-            yield from (os.path.join(name, inner) for inner in files(entry.path))
+            yield from (os.path.join(name, inner) for inner in files(entry.path, _within(name, skipped)))
         else:
             yield name
 
@@ -87,7 +91,7 @@ def put(source: Path, target: Path, *, copy: bool = False) -> None:
 
 
 def mirror(source: str | Path, target: str | Path, skipped: Collection[str] = ()) -> None:
-    """Make `target` equal to `source`, but for the `skipped` names at the top. It can be run again."""
+    """Make `target` equal to `source`, but for the `skipped` relative paths. It can be run again."""
     wanted, present = entries(source, skipped), entries(target, skipped)
     for name, entry in present.items():
         twin = wanted.get(name)
@@ -101,7 +105,7 @@ def mirror(source: str | Path, target: str | Path, skipped: Collection[str] = ()
         path = os.path.join(target, name)
         if entry.is_dir(follow_symlinks=False):
             os.makedirs(path, exist_ok=True)
-            mirror(entry.path, path)
+            mirror(entry.path, path, _within(name, skipped))
             with suppress(OSError):  # another user's folder
                 shutil.copymode(entry.path, path)
         else:

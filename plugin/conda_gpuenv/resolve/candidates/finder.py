@@ -42,7 +42,9 @@ _OLDEST_PYTHON = (3, 6)  # that the in-process loader runs on
 
 
 class CandidateFinder:
-    def __init__(self, spec: Spec, network: Network, platform: str, *, ask_vendors: bool) -> None:
+    def __init__(
+        self, spec: Spec, network: Network, platform: str, *, ask_vendors: bool, cached: bool = False
+    ) -> None:
         self.network, self.platform = network, platform
         dependencies = [parse_conda(line) for line in spec.conda]
         named = [dependency.channel for dependency in dependencies if dependency.channel]
@@ -50,7 +52,7 @@ class CandidateFinder:
         channels = [*spec.sources.channels, *(configured_channels() if adds_configured else ())]
         channels = list(dict.fromkeys([*(channels or ["conda-forge"]), *named]))
         check_channels(channels)
-        self.conda = CondaIndex(channels, platform)
+        self.conda = CondaIndex(channels, platform, cached=cached)
         self.vendors = VendorAccess(spec, network, platform, enabled=ask_vendors)
         self._spec, self._hashes = spec, hashes_by_name(spec)
         self._found: dict[tuple[FrameworkRequirement, bool], list[Candidate]] = {}

@@ -108,8 +108,9 @@ class _Loader(LibMambaIndexHelper):  # type: ignore[misc]
 
 
 class CondaIndex:
-    def __init__(self, channels: Sequence[str], platform: str) -> None:
-        self._channels, self._platform = channels, platform
+    def __init__(self, channels: Sequence[str], platform: str, *, cached: bool = False) -> None:
+        """With `cached`, the channels are not asked whether their listings have changed."""
+        self._channels, self._platform, self._cached = channels, platform, cached
         self._packages: dict[str, list[CondaPackage]] = {}
         self._days: dict[str, dict[str, date | None]] = {}
         self._solved: dict[str, CondaSolution | Problems] = {}
@@ -121,7 +122,8 @@ class CondaIndex:
     @cached_property
     def _loader(self) -> _Loader:
         try:
-            return _Loader(self._channels, self._platform)
+            with context._override("use_index_cache", self._cached or context.use_index_cache):
+                return _Loader(self._channels, self._platform)
         except (NoWritablePkgsDirError, NotWritableError, PermissionError):
             raise read_only_cache(context.pkgs_dirs) from None
         except CondaError as error:

@@ -45,9 +45,11 @@ from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.metadata import Planned
 from conda_gpuenv.storage import tomllib
+from conda_gpuenv.threads import in_threads
 
 log = logging.getLogger(__name__)
 
+_FEW_PAGES = 8  # we read this many sooner than uv reads them all
 _UV_GLIBC = (17, 28, *range(31, 41))  # the only ones that uv takes as targets
 
 
@@ -91,7 +93,7 @@ class UvSolver:
         self._sources = GivenMetadata(network, folder)
 
     def solve(self, request: UvRequest, machine: Machine, expected: Mapping[str, str]) -> UvSolution:
-        """Raises Unsolvable. `expected` are versions that the indexes have just been seen to offer."""
+        """Raises Unsolvable. `expected` are versions that are installed, or that the indexes just offered."""
         if not request.requirements:
             return UvSolution()
         if (expected or self._read) and not self._network.settings.offline:
@@ -116,10 +118,20 @@ class UvSolver:
             return None
         except Refusal:
             return None
-        if len(self._network.settings.indexes) > 1:  # uv may have passed over a preference
-            current -= request.preferred.keys()
-        stands = all(p.name in current or expected.get(p.name) == p.version for p in solution.packages)
-        return solution if stands else None
+        doubtful = [p for p in solution.packages if expected.get(p.name) != p.version]
+        is_overruled = any(request.preferred.get(p.name, p.version) != p.version for p in doubtful)
+        if is_overruled and len(self._network.settings.indexes) > 1:  # see `_keeping_preferences`
+            return None
+        unread = [package for package in doubtful if package.name not in current]
+        return solution if len(unread) <= _FEW_PAGES and all(in_threads(self._is_newest, unread)) else None
+
+    def _is_newest(self, package: PipPackage) -> bool:
+        releases = releases_of(self._network, package.name) if package.origin == "index" else {}
+        newest = max((version for version in releases if not version.is_prerelease), default=None)
+        files = releases[newest].files if newest else ()
+        return any(
+            (f.filename, f.sha256, f.yanked) == (package.filename, package.sha256, False) for f in files
+        )
 
     def _keeping_preferences(self, request: UvRequest, machine: Machine) -> UvSolution:
         """uv rules a preferred version out if the first index that lists it has no wheel that fits."""

@@ -49,7 +49,7 @@ def confirmed(stale: Staleness | None, locking: LockPlanner) -> Staleness | None
 
 def lags_behind_its_files(lock: Lock, planner: Planner) -> bool:
     """Whether a folder or a wheel of the planner's spec, which the lock fits, now gives another plan."""
-    stale = _surest(_local_changes(lock, planner.spec))
+    stale = _surest(local_changes(lock, planner.spec))
     return bool(stale and confirmed(stale, LockPlanner(planner, lock)))
 
 
@@ -70,7 +70,7 @@ def _causes(locking: LockPlanner, lock: Lock) -> Iterator[Staleness]:
         )
         if parts := [f"{n.kind} {n.name}" for n in locked | now if locked.get(n) != now.get(n)]:
             yield Staleness(f"was written before the {listed(parts)} changed")
-    yield from _local_changes(lock, spec)
+    yield from local_changes(lock, spec)
     try:
         for plan in lock.plans():
             require_pins_met(plan.conda, locking.planner.pins)
@@ -88,7 +88,7 @@ def _other_meaning(lock: Lock, spec: Spec, cpu: bool) -> Staleness:
     return Staleness(f"was written before {spec.file} changed", bool(lock.reading) or spec.kind == "spec")
 
 
-def _local_changes(lock: Lock, spec: Spec) -> Iterator[Staleness]:
+def local_changes(lock: Lock, spec: Spec) -> Iterator[Staleness]:
     for name, sha256 in folder_fingerprints(lock, skipped=spec.project).items():
         if lock.folders.get(name) != sha256:
             yield Staleness(f"was written before the requirements of {name} changed", is_certain=False)
