@@ -142,3 +142,28 @@ def test_a_folder_without_any_file_is_remembered_and_locked_as_a_whole(workspace
     assert not workspace.run("lock", "-f", project.folder, "--check")["success"]
     assert "tqdm" in names(workspace.ok("update", "-p", workspace.prefix, "-y")["plans"][0])
     assert "init --from" in said(workspace.run("add", "-p", workspace.prefix, "idna"))
+
+
+def test_a_header_that_a_build_lacks_is_supplied(workspace, create, project):
+    workspace.channel.add("glm", "1.0", {"include/glm/glm.hpp": ""})
+    workspace.channel.add("pip", "25.1", depends=["python"])
+    backend = """
+import subprocess, sys, zipfile
+def build_wheel(folder, *_, **__):
+    source = b"#include <glm/glm.hpp>"
+    subprocess.run(["gcc", "-E", f"-I{sys.prefix}/include", "-xc", "-"], input=source, check=True)
+    with zipfile.ZipFile(f"{folder}/mesh-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("mesh.py", "")
+        wheel.writestr("mesh-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mesh\\nVersion: 1\\n")
+        wheel.writestr("mesh-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr("mesh-1.dist-info/RECORD", "")
+    return "mesh-1-py3-none-any.whl"
+"""
+    pyproject = (
+        'project = { name = "mesh", version = "1" }\n'
+        'build-system = { requires = [], build-backend = "backend", backend-path = ["."] }'
+    )
+    files = {"ext/pyproject.toml": pyproject, "ext/backend.py": backend}
+    answer = create(files | {"requirements.txt": "./ext", "main.py": "import mesh"})
+    assert (answer["ready"], names(answer["plans"][0], "conda")["glm"]) == (True, "1.0"), said(answer)
+    assert "mesh includes glm/glm.hpp." in said(answer)

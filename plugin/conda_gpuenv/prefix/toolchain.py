@@ -50,6 +50,7 @@ def search_paths(environment: Environment) -> dict[str, list[Path]]:
     # conda's headers come first, since they are nvcc's own.
     headers = folders(prefix, ["targets/*/include", "targets/*/include/cccl"])
     headers += folders(site, ["nvidia/*/include"])
+    headers += folders(prefix, ["include/eigen3"])  # code expects it on the path, where no package puts it
     if environment.is_windows:
         return {"INCLUDE": headers, "LIB": folders(site, ["nvidia/*/lib/x64"])}
     # Only the link folder has unversioned names for the wheels' libraries. The stubs stand in for the driver.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,12 @@ def is_standard(module: str) -> bool:
 def dropped(by: str, name: str) -> str | None:
     """The first version of "python" that lacks a module, or of "numpy" that lacks a name."""
     return next((version for version, names in _tables()[f"dropped-by-{by}"].items() if name in names), None)
+
+
+def holder_of_header(header: str) -> str | None:
+    """conda-forge's package for what an #include names."""
+    holders = _tables()["headers"].items()
+    return next((name for name, patterns in holders if any(fnmatchcase(header, p) for p in patterns)), None)
 
 
 def system_packages(name: str) -> list[str]:

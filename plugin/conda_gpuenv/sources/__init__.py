@@ -1,10 +1,21 @@
 """Packages that come as sdists, repositories or folders: their metadata and their builds."""
 
+from dataclasses import dataclass
+
 from conda_gpuenv.models.findings import Finding
 
 
 class UnknownRequirements(Finding):
     """Only a build can tell what a package requires."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingHeader(Finding):
+    """The build of `package` has failed for a header of conda's package `holder`."""
+
+    package: str
+    header: str
+    holder: str
 
 
 class OtherRequirements(Finding):

@@ -23,17 +23,15 @@ def mend_imports(made: InstallResult, planner: Planner, update: Callable[[], Ins
 
     Where no rule has a cure, the packages in the failure move to releases of about one date.
     """
-    from conda_gpuenv.resolve.adapt.cures import cures_for  # slow to import
+    from conda_gpuenv.resolve.adapt.cures import cures_for, cures_for_builds  # slow to import
 
     best, tried, notes = made, set[str](), list[Finding]()
     for _ in range(_MAX_UPDATES):
         cures, days = planner.cures, planner.resolver.days
-        found = {
-            cure.requirement: cure
-            for failure in best.failed_imports
-            for cure in cures_for(failure, best.plan, planner.resolver.spec, planner.network)
-            if cure.requirement not in tried
-        }
+        offered = cures_for_builds(best.findings)
+        for failure in best.failed_imports:
+            offered += cures_for(failure, best.plan, planner.resolver.spec, planner.network)
+        found = {cure.requirement: cure for cure in offered if cure.requirement not in tried}
         tried |= found.keys()
         taken = _take(planner, list(found.values()))
         notes += [

@@ -15,7 +15,7 @@ from conda_gpuenv.catalog.classify import classify
 from conda_gpuenv.doctor.run.imports import ImportFailure
 from conda_gpuenv.indexes.metadata import open_file
 from conda_gpuenv.indexes.network import Network, with_credentials
-from conda_gpuenv.models.findings import Refusal, note
+from conda_gpuenv.models.findings import Finding, Refusal, note
 from conda_gpuenv.models.pip_requirements import parse_requirements
 from conda_gpuenv.models.plan import Plan
 from conda_gpuenv.models.spec import Inference, Spec
@@ -25,6 +25,7 @@ from conda_gpuenv.project.known_modules import dropped, holders_of, system_packa
 from conda_gpuenv.project.outline import range_of, read_line
 from conda_gpuenv.resolve.adapt.release_contents import holds_module, nearest_release_with
 from conda_gpuenv.resolve.pypi_names import provided_by, pypi_name
+from conda_gpuenv.sources import MissingHeader
 from conda_gpuenv.spec import ranges
 from conda_gpuenv.spec.merging import CONDA, PIP
 from conda_gpuenv.spec.requirements import GIT_URL, parse_pip, pip_name
@@ -144,6 +145,16 @@ def cures_for(failure: ImportFailure, plan: Plan, spec: Spec, network: Network) 
             if cures := list(rule(failure, plan, spec, network)):
                 return cures
     return []
+
+
+def cures_for_builds(findings: Iterable[Finding]) -> list[Inference]:
+    return [
+        Inference(
+            f.holder, f"{f.package} includes {f.header}.", f"the build of {f.package}", f.holder, key="conda"
+        )
+        for f in findings
+        if isinstance(f, MissingHeader)
+    ]
 
 
 def _source(failure: ImportFailure) -> str:
