@@ -167,3 +167,15 @@ def build_wheel(folder, *_, **__):
     answer = create(files | {"requirements.txt": "./ext", "main.py": "import mesh"})
     assert (answer["ready"], names(answer["plans"][0], "conda")["glm"]) == (True, "1.0"), said(answer)
     assert "mesh includes glm/glm.hpp." in said(answer)
+
+
+def test_a_line_that_fails_gets_the_release_that_it_was_written_for(workspace, create, project):
+    error = """def turn(): raise RuntimeError(f'It cannot be compiled:\\n  File "{__file__}", line 1')"""
+    workspace.index.add("geometry", "1.0", {"geometry.py": "def turn(): pass"}, day="2022-01-01")
+    workspace.index.add("geometry", "2.0", {"geometry.py": error}, day="2023-06-01")
+    project.commit(
+        {"requirements.txt": "geometry", "lab/old.py": "import geometry\ngeometry.turn()"}, "2023-01-01"
+    )
+    project.commit({"main.py": "import lab.old"}, "2024-01-01")
+    answer = create({})
+    assert (names(answer["plans"][0], "pip"), answer["ready"]) == ({"geometry": "1.0"}, True), said(answer)

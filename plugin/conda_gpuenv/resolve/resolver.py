@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -13,6 +13,7 @@ from pathlib import Path
 from conda.base.context import context
 
 from conda_gpuenv.catalog.rules import judge_machine
+from conda_gpuenv.doctor.run.imports import ImportFailure
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.models.constraints import Constraint
 from conda_gpuenv.models.findings import Code, Finding, Refusal, note, warning
@@ -91,10 +92,10 @@ class Resolver:
         """The spec that gives an adapted plan without `--adapt`."""
         return adapted_spec(self._written[plan.target], plan)
 
-    def learn_from_import(self, involved: Sequence[str], error: str, plan: Plan) -> None:
+    def learn_from_import(self, failure: ImportFailure, plan: Plan) -> None:
         """Let the next plan take releases of about one date for the packages in a failed import."""
         problem = self._problem(plan.target, Preferences(), adapt=True)
-        self.days = nearer_day(involved, error, plan, problem)
+        self.days = nearer_day(failure, plan, problem)
 
     def forget_builds(self) -> None:
         """Look the builds up again in the next plan, because a scan has added to the catalog."""

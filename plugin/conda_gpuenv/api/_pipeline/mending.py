@@ -40,8 +40,8 @@ def mend_imports(made: InstallResult, planner: Planner, update: Callable[[], Ins
             if c not in taken
         ]
         for failure in () if taken else best.failed_imports:
-            if involved := [*(() if failure.place else [failure.package]), *failure.culprits]:
-                planner.resolver.learn_from_import(involved, failure.error, best.plan)
+            if failure.culprits or not failure.place:
+                planner.resolver.learn_from_import(failure, best.plan)
         if not taken and planner.resolver.days == days:
             break
         result = None

@@ -19,6 +19,7 @@ def describe(error: BaseException) -> "dict[str, object]":
         error = error.__cause__
         frames += traceback.extract_tb(error.__traceback__)
     files = [frame.filename for frame in frames]
+    files += re.findall(r'File "([^"]+)", line', str(error))  # a compiler's, as TorchScript is
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     # The module that lacks the name or the submodule is in no frame.
     imported = re.search(r"import name '(\w+)' from '([\w.]+)'", str(error))
