@@ -179,3 +179,24 @@ def test_a_line_that_fails_gets_the_release_that_it_was_written_for(workspace, c
     project.commit({"main.py": "import lab.old"}, "2024-01-01")
     answer = create({})
     assert (names(answer["plans"][0], "pip"), answer["ready"]) == ({"geometry": "1.0"}, True), said(answer)
+
+
+@pytest.mark.parametrize(
+    ("files", "version"),
+    [
+        ({"main.py": "import timm\nassert timm.__version__ == '1.0'  # no other"}, "1.0"),
+        ({"main.py": "from timm.utils import check_min_version\ncheck_min_version('3.0.dev0')"}, "3.0"),
+        ({"main.py": "import timm\nrequire_version('timm>=2.5', 'Upgrade it')"}, "3.0"),
+        (
+            {"main.py": "import timm", "README.md": "This builds on [`timm==1.0`](https://example.org)."},
+            "1.0",
+        ),
+        ({"main.py": "import timm\n# assert timm.__version__ == '1.0'"}, "2.0"),
+    ],
+)
+def test_a_version_that_the_code_or_a_sentence_insists_on_is_planned(workspace, project, files, version):
+    for number in (1, 2, 3):
+        workspace.index.add("timm", f"{number}.0", {"timm/__init__.py": ""}, day=f"202{number}-01-01")
+    flags = ("--adapt", "--cpu", "--as-of", "2022-06-01")
+    [plan] = workspace.ok("plan", "-f", project.write(files), *flags)["plans"]
+    assert names(plan, "pip") == {"timm": version}

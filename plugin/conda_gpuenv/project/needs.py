@@ -24,6 +24,13 @@ from conda_gpuenv.spec.requirements import pip_name
 # Extras for developers or for other machines. Only the package that an import needs is taken from them.
 NOT_FOR_USERS = re.compile(r"dev|test|doc|lint|quality|all|full|cpu|rocm|mps|mac|tpu|xpu|npu|cu\d")
 _NUMPY_NAME = re.compile(r"np\.(\w+)")
+# An assertion, and the two checks that scripts copy from Hugging Face's examples.
+_ASSERTED = re.compile(
+    r"""^(?:assert +(?P<module>\w+)\.__version__ *(?P<sign>==|>=) *|check_min_version\()"""
+    r"""["'](?P<version>\d[\d.]*\d)"""
+    r"""|^require_version\(["'](?P<line>[\w.-]+[<>=][\w.,<>=]+)["']""",
+    re.M,
+)
 
 
 def framework_of(module: str) -> Framework | None:
@@ -122,6 +129,7 @@ def supply_imports(outline: Outline, reach: Reach, packages: Sequence[OwnPackage
         elif holders:
             outline.add(PIP, holders[0], reason, use.source, top)
     _limit_numpy(outline, reach)
+    _limit_as_asserted(outline, reach)
 
 
 def _is_needed(outline: Outline, reach: Reach, use: Use) -> bool:
@@ -165,6 +173,21 @@ def _add_extra(outline: Outline, packages: Sequence[OwnPackage], named: Named, u
                     outline.add(
                         PIP, line, f"It is in the extra {named.extra}, with {use.module}.", use.source
                     )
+
+
+def _limit_as_asserted(outline: Outline, reach: Reach) -> None:
+    """A script's own test of a version is no import, so the check would not meet it."""
+    for file, text in reach.texts.items():
+        may_assert = reach.files.get(file) is Need.ALWAYS and ("__version__" in text or "_version(" in text)
+        for found in _ASSERTED.finditer(text) if may_assert else ():
+            checker = re.search(r"^from (\w+)\.utils import (?:\([^)]*|.*)\bcheck_min_version", text, re.M)
+            holders = holders_of(found["module"] or (checker[1] if checker else ""))
+            line = found["line"] or (
+                holders and f"{pip_name(holders[0])}{found['sign'] or '>='}{found['version']}"
+            )
+            if line and (parsed := read_line(PIP, line)) and not parsed.info.framework:
+                number = text.count("\n", 0, found.start()) + 1
+                outline.add(CONSTRAINTS, line, f"The code insists on {line}.", f"{file}:{number}")
 
 
 def _limit_numpy(outline: Outline, reach: Reach) -> None:

@@ -90,6 +90,7 @@ def add_stated(
         )
     _add_system_packages(outline, instructions)
     _add_bullets(outline, instructions)
+    _note_quoted_pins(outline, instructions)
     _limit_python(outline, instructions)
 
 
@@ -156,6 +157,14 @@ def _add_bullets(outline: Outline, instructions: Instructions) -> None:
             outline.add(PIP, text, "The instructions list it.", line.source)
         else:
             outline.named.setdefault(parsed.name, Named(text, line.source))
+
+
+def _note_quoted_pins(outline: Outline, instructions: Instructions) -> None:
+    """One in a sentence counts if the code imports its package, and nothing else says which version."""
+    for line in (line for line in instructions.lines if not (line.is_code or line.is_elsewhere)):
+        for text in re.findall(r"`([\w.-]+==\d[\w.]*)`", line.text):
+            if (parsed := read_line(PIP, text)) and not (parsed.info.framework or parsed.info.is_nvidia):
+                outline.named.setdefault(parsed.name, Named(text, line.source))
 
 
 def _limit_python(outline: Outline, instructions: Instructions) -> None:
