@@ -137,14 +137,21 @@ def test_a_folder_that_imports_pkg_resources_gets_a_setuptools_that_has_it(stock
     assert "kernels" in names(stocked.plan('dependencies.pip = ["./project"]'))
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_an_old_sdist_is_planned_and_built_with_a_setuptools_of_its_time(workspace, installer):
+@pytest.mark.parametrize(
+    ("installer", "error"),
+    [
+        ("uv", "error in kernels setup command: use_2to3 is invalid."),
+        ("pip", "error in kernels setup command: use_2to3 is invalid."),
+        ("uv", "File 'numpy/distutils/mingw32ccompiler.py': No module named 'distutils.msvccompiler'"),
+    ],
+)
+def test_an_old_sdist_is_planned_and_built_with_a_setuptools_of_its_time(workspace, installer, error):
     add_setuptools(workspace, "57.0", {"from_2021.py": ""})
     add_setuptools(workspace, "82.0")
-    script = """
+    script = f"""
 import importlib.util, setuptools
 if not importlib.util.find_spec("from_2021"):
-    raise SystemExit("error in kernels setup command: use_2to3 is invalid.")
+    raise SystemExit({error!r})
 setuptools.setup(name="kernels", version="1", py_modules=["kernels"])
 """
     files = {"setup.py": script, "kernels.py": "built = 1", "kernels.egg-info/PKG-INFO": "Name: kernels"}

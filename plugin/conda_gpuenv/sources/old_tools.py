@@ -11,6 +11,8 @@ _STRICT_PARSING = (
 _LIMITS = {
     r"cannot import name 'Feature' from 'setuptools'": ["setuptools<46"],
     r"use_2to3 is invalid|build_py_2to3": ["setuptools<58"],
+    r"numpy[/\\]distutils[/\\]": ["setuptools<65"],
+    r"AttributeError.*cython_sources|Error compiling Cython file": ["Cython<3"],
     _STRICT_PARSING: ["setuptools<66", "wheel<0.39"],
     r"setuptools\.extern|No module named 'setuptools\.command\.test'": ["setuptools<71"],
     r"No module named 'pkg_resources'": ["setuptools<82"],
@@ -24,7 +26,7 @@ _UNDECLARED = ("Cython", "numpy", "pybind11", "packaging", "psutil", "ninja", "w
 _DROPPED_IN = {
     r"from 'collections' |module 'collections' has no attribute": (3, 10),
     r"invalid mode: 'r?U'|no attribute '(get|format)argspec'": (3, 11),
-    r"No module named '(imp|asyncore|asynchat)'|'(SafeConfigParser|ImpImporter|readfp)'": (
+    r"No module named '(imp|asyncore|asynchat|numpy\.distutils)'|'(SafeConfigParser|ImpImporter|readfp)'": (
         3,
         12,
     ),
