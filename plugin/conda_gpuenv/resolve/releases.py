@@ -58,6 +58,11 @@ class Release:
         return not self.is_compiled and any(admits(file.requires_python, python) for file in sdists)
 
 
+def is_read(network: Network, name: str) -> bool:
+    """Whether this run has read the project's releases already."""
+    return f"releases of {name}" in network.pages
+
+
 def releases_of(network: Network, name: str) -> dict[Version, Release]:
     key = f"releases of {name}"
     if key not in network.pages:

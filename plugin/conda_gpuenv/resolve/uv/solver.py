@@ -31,7 +31,8 @@ from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.processes import Finished
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
-from conda_gpuenv.resolve.releases import releases_of
+from conda_gpuenv.resolve.releases import is_read, releases_of
+from conda_gpuenv.resolve.uv.cached_pages import CachedPages
 from conda_gpuenv.resolve.uv.file_rules import from_links, without_other_releases
 from conda_gpuenv.resolve.uv.given_metadata import GivenMetadata
 from conda_gpuenv.resolve.uv.problems import (
@@ -45,11 +46,9 @@ from conda_gpuenv.resolve.wheel_tags import best_wheel
 from conda_gpuenv.resolve.wishes import Wish, solve_wishing
 from conda_gpuenv.sources.metadata import Planned
 from conda_gpuenv.storage import tomllib
-from conda_gpuenv.threads import in_threads
 
 log = logging.getLogger(__name__)
 
-_FEW_PAGES = 8  # we read this many sooner than uv reads them all
 _UV_GLIBC = (17, 28, *range(31, 41))  # the only ones that uv takes as targets
 
 
@@ -88,7 +87,7 @@ class UvSolver:
     def __init__(self, network: Network, folder: Path, rules: FileRules | None = None) -> None:
         """Relative paths in requirements start at `folder`."""
         self._network, self._folder, self._rules = network, folder, rules or FileRules()
-        self._read: set[str] = set()  # the projects whose pages uv has fetched in this run
+        self._pages = CachedPages(network)
         self._results: dict[object, UvSolution | Conflict] = {}
         self._sources = GivenMetadata(network, folder)
 
@@ -96,24 +95,34 @@ class UvSolver:
         """Raises Unsolvable. `expected` are versions that are installed, or that the indexes just offered."""
         if not request.requirements:
             return UvSolution()
-        if (expected or self._read) and not self._network.settings.offline:
+        if (expected or self._pages.read) and not self._network.settings.offline:
             solution = self._from_the_cache(request, machine, expected)
             if solution:
                 return solution
-        if len(self._network.settings.indexes) > 1:
-            return self._keeping_preferences(request, machine)
-        return self._solve_once(request, machine)
+        is_one = len(self._network.settings.indexes) < 2
+        solution, before = None, set(self._pages.read)
+        try:
+            solution = (self._solve_once if is_one else self._keeping_preferences)(request, machine)
+            return solution
+        finally:
+            # Reading a page costs us as much as it costs uv, so a first solve leaves them alone.
+            new = (
+                {p.name for p in solution.packages if p.name not in expected} if solution and expected else ()
+            )
+            fetched = self._pages.read - before
+            self._pages.remember([name for name in fetched if name in new or is_read(self._network, name)])
 
     def _from_the_cache(
         self, request: UvRequest, machine: Machine, expected: Mapping[str, str]
     ) -> UvSolution | None:
-        """A mirror may not let uv reuse its pages online. An answer from current pages stands."""
-        current = {PYTHON, *self._read, *(stub.name for stub in (*request.stubs, *request.offers))}
+        """uv's answer offline stands if the pages that could change it are current."""
         try:
             solution = self._solve_once(request, machine, offline=True)
         except Unsolvable as failure:
-            stands = failure.conflict.kind is Kind.WHEELS and failure.conflict.packages <= current
-            if stands and not failure.conflict.names(*request.preferred):
+            conflict, ours = failure.conflict, {PYTHON, *(stub.name for stub in request.stubs)}
+            ours.update(stub.name for stub in request.offers)
+            may_stand = conflict.kind is Kind.WHEELS and not conflict.names(*request.preferred)
+            if may_stand and self._pages.are_current(conflict.packages - ours):
                 raise
             return None
         except Refusal:
@@ -122,16 +131,9 @@ class UvSolver:
         is_overruled = any(request.preferred.get(p.name, p.version) != p.version for p in doubtful)
         if is_overruled and len(self._network.settings.indexes) > 1:  # see `_keeping_preferences`
             return None
-        unread = [package for package in doubtful if package.name not in current]
-        return solution if len(unread) <= _FEW_PAGES and all(in_threads(self._is_newest, unread)) else None
-
-    def _is_newest(self, package: PipPackage) -> bool:
-        releases = releases_of(self._network, package.name) if package.origin == "index" else {}
-        newest = max((version for version in releases if not version.is_prerelease), default=None)
-        files = releases[newest].files if newest else ()
-        return any(
-            (f.filename, f.sha256, f.yanked) == (package.filename, package.sha256, False) for f in files
-        )
+        by_url = {p.name for p in doubtful if p.origin != "index"}
+        is_current = by_url <= self._pages.read and self._pages.are_current(p.name for p in doubtful)
+        return solution if is_current else None
 
     def _keeping_preferences(self, request: UvRequest, machine: Machine) -> UvSolution:
         """uv rules a preferred version out if the first index that lists it has no wheel that fits."""
@@ -163,7 +165,7 @@ class UvSolver:
             self._results[key] = self._compile(request, machine, offline=offline)
         result = self._results[key]
         if not offline:
-            self._read.update(result.packages if isinstance(result, Conflict) else result.versions)
+            self._pages.read.update(result.packages if isinstance(result, Conflict) else result.versions)
         if isinstance(result, Conflict):
             raise Unsolvable(result)
         return result

@@ -1,0 +1,46 @@
+"""Which of the index pages in uv's cache are current.
+
+Many mirrors send no ETag, and uv then reads every page again in each run. Offline it is ten times as quick.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable
+from datetime import date, timedelta
+from functools import cached_property
+
+from conda_gpuenv.indexes.index import configured_files
+from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.storage import recall, remember
+from conda_gpuenv.threads import in_threads
+
+
+class CachedPages:
+    def __init__(self, network: Network) -> None:
+        self._network, self._key = network, [network.settings.indexes, os.environ.get("UV_CACHE_DIR")]
+        self.read: set[str] = set()  # the projects whose pages uv has fetched in this run
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        """Of each page as our own reader saw it when uv last fetched it."""
+        return recall("uv-pages", self._key) or {}
+
+    def are_current(self, names: Iterable[str]) -> bool:
+        unread = [name for name in names if name not in self.read]
+        known = list(map(self._digests.get, unread))
+        return all(known) and known == list(in_threads(self._digest, unread))
+
+    def remember(self, names: Collection[str]) -> None:
+        """Let later runs compare these pages, which uv has just fetched."""
+        if names:
+            self._digests.update(zip(names, in_threads(self._digest, names), strict=True))
+            remember("uv-pages", self._key, self._digests)
+
+    def _digest(self, name: str) -> str:
+        """Empty for a page that has just changed: uv may have been given an earlier one than we were."""
+        files, yesterday = configured_files(self._network, name), str(date.today() - timedelta(days=1))
+        if any(file.uploaded >= yesterday for file in files):
+            return ""
+        return hashlib.sha256(repr([(f.filename, f.sha256, f.yanked) for f in files]).encode()).hexdigest()
