@@ -10,6 +10,9 @@ from support.workspace import names, own, said
 SPEC = 'dependencies.pip = ["app"]\n'
 # It counts its imports, and takes up a package that it does not require.
 APP = """
+import sys
+for finder in sys.meta_path[:1]:  # as importlib.metadata does before Python 3.10
+    next(getattr(finder, "find_distributions", iter)(()), None)
 with open({log!r}, "a") as log:
     log.write("x")
 try:

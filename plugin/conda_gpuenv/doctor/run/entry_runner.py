@@ -34,9 +34,9 @@ def keep_bytecode_inside() -> None:
     """The environment's is worth keeping, and the project's would land in the user's folder."""
     write, prefix = SourceFileLoader.set_data, os.path.join(sys.prefix, "")
 
-    def set_data(self: SourceFileLoader, path: str, *arguments: bytes, **options: int) -> None:
+    def set_data(self: SourceFileLoader, path: str, data: bytes, **options: int) -> None:
         if path.startswith(prefix):
-            write(self, path, *arguments, **options)
+            write(self, path, data, **options)
 
     SourceFileLoader.set_data = set_data  # type: ignore[method-assign, assignment]
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # for the processes that an import starts

@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 
 
 def describe(error: BaseException) -> "dict[str, object]":
@@ -45,9 +46,9 @@ class Witness:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         self.names.add(name)
 
-    def find_distributions(self, context: object = None) -> "list[object]":
+    def find_distributions(self, context: object = None) -> "Iterator[object]":
         self.names.add(getattr(context, "name", None) or "")
-        return []
+        return iter(())  # before 3.10, `next` is called on it
 
 
 def main(packages: str, seconds: str, answers: str, probed: str) -> None:
