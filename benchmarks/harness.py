@@ -16,8 +16,8 @@ from typing import NamedTuple
 CONDA = [sys.executable, "-m", "conda"]
 GPUENV = [*CONDA, "gpuenv"]
 # Left alone, uv would look for a download of the Python that it resolves for.
-_UV = [str(Path(sys.executable).with_name("uv")), "--no-python-downloads"]
-UV_COMPILE = [*_UV, "pip", "compile", f"--python={sys.executable}"]
+UV = [str(Path(sys.executable).with_name("uv")), "--no-python-downloads"]
+UV_COMPILE = [*UV, "pip", "compile", f"--python={sys.executable}"]
 TARGET = ["--gpu", "RTX 3060", "--driver", "535"]
 
 # One environment, as a user of each tool would write it. Ours also brings NCCL, which theirs lack.
@@ -83,6 +83,7 @@ class Workspace:
         caches = "CONDA_PKGS_DIRS CONDA_GPUENV_CACHE_DIR PIP_CACHE_DIR UV_CACHE_DIR PIXI_CACHE_DIR"
         self._env = os.environ | {name: str(folder / "caches" / name.lower()) for name in caches.split()}
         self._env |= {"CONDA_REGISTER_ENVS": "false", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
+        self._env.pop("PYTHONDONTWRITEBYTECODE", None)  # as users run it
 
     def cost_of(self, *command: str, refusal: str = "") -> Cost:
         os.sync()  # what the last command wrote must not slow this one

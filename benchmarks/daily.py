@@ -1,0 +1,85 @@
+"""Time a day's work on PyTorch with Hugging Face's packages, beside uv and `conda list`.
+
+    ./dev run python benchmarks/daily.py
+
+Cold means empty caches, and runs once. It needs about 15 GB of disk, and downloads 4 GB a tool.
+"""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import CONDA, GPUENV, UV, Cost, Workspace, median, parser_for, print_costs
+
+PACKAGES = ["torchvision", "transformers", "datasets", "accelerate"]
+SPEC = f'python = "3.12"\nframeworks.torch = "2.9.1"\ndependencies.pip = {PACKAGES}\n'
+ENV = ["--prefix", "./env"]
+Costs = dict[str, Cost]
+
+
+def _gigabytes(space: Workspace, *caches: str) -> float:
+    folders = [space.folder / "caches" / name for name in caches]
+    sizes = subprocess.run(["du", "-smc", *folders], capture_output=True, text=True, check=True).stdout
+    return int(sizes.split()[-2]) / 1024
+
+
+def with_gpuenv(space: Workspace, runs: int) -> tuple[Costs, float]:
+    (space.folder / "stack.toml").write_text(SPEC)
+
+    def create() -> Cost:
+        shutil.rmtree(space.folder / "env", ignore_errors=True)
+        machine = ["--gpu", "RTX 4090", "--driver", "580"]
+        return space.cost_of(*GPUENV, "create", "--yes", "--file", "stack.toml", *machine, *ENV)
+
+    def add() -> Cost:
+        cost = space.cost_of(*GPUENV, "add", "--yes", "--pip", "einops", *ENV)
+        space.cost_of(*GPUENV, "remove", "--yes", "einops", *ENV)
+        return cost
+
+    costs = {"cold": create()}
+    size = _gigabytes(space, "conda_gpuenv_cache_dir", "uv_cache_dir")
+    costs["warm"] = median(create() for _ in range(runs))
+    costs["first add"] = add()
+    costs["add"] = median(add() for _ in range(runs))
+    for name, command in {"update": [*GPUENV, "update"], "list": [*CONDA, "list"]}.items():
+        costs[name] = median(space.cost_of(*command, *ENV) for _ in range(runs))
+    return costs, size
+
+
+def with_uv(space: Workspace, runs: int) -> tuple[Costs, float]:
+    python = str(space.folder / "env" / "bin" / "python")
+
+    def create() -> Cost:
+        shutil.rmtree(space.folder / "env", ignore_errors=True)
+        steps = (
+            space.cost_of(*UV, "venv", f"--python={sys.executable}", "env"),
+            space.cost_of(*UV, "pip", "install", f"--python={python}", "torch==2.9.1", *PACKAGES),
+            space.cost_of(python, "-c", f"import torch, {', '.join(PACKAGES)}"),
+        )
+        seconds, cpu_seconds, megabytes = zip(*steps, strict=True)
+        return Cost(sum(seconds), sum(cpu_seconds), max(megabytes))
+
+    cold = create()
+    size = _gigabytes(space, "uv_cache_dir")
+    return {"cold": cold, "warm": median(create() for _ in range(runs))}, size
+
+
+def main() -> None:
+    args, measured = parser_for(__doc__).parse_args(), []
+    for measure in (with_gpuenv, with_uv):
+        with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
+            measured.append(measure(Workspace(Path(folder).absolute()), args.runs))
+    (ours, our_size), (uv, uv_size) = measured
+    for work in ("cold", "warm"):
+        print_costs(f"create, {work}", {"conda gpuenv create": ours[work], "uv, and the imports": uv[work]})
+    for work in ("first add", "add", "update"):
+        print_costs(work, {"conda gpuenv": ours[work], "conda list": ours["list"]})
+    print(f"\nThe caches, conda's aside: {our_size:.1f} GB, and uv's {uv_size:.1f} GB.")
+
+
+if __name__ == "__main__":
+    main()
