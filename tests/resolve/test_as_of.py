@@ -119,3 +119,10 @@ def test_numpy_leaves_its_day_where_a_dependency_of_the_framework_needs_that(wor
     workspace.wheel("dtypes", "1", "numpy>=1.26", day="2022-01-15")
     workspace.torch("2.8.0", requires=["dtypes"], day="2022-01-15")
     assert plan(workspace, 'frameworks.torch = "*"\ndependencies.pip = ["app"]')["numpy"] == "1.26.4"
+
+
+def test_an_upper_bound_is_not_dodged_by_a_release_from_before_it_was_written(workspace):
+    yearly(workspace, "lib")
+    yearly(workspace, "app", "lib", years=(2020, 2022, 2023))
+    yearly(workspace, "app", "lib<2022", years=(2021,))
+    assert plan(workspace, 'dependencies.pip = ["app", "lib==2022"]')["app"] == "2022"

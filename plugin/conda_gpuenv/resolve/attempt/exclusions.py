@@ -59,17 +59,22 @@ def choose_exclusion(packages: Sequence[Build], faults: Faults, problem: Problem
             is_allowed = pins.get(build.name, SpecifierSet()).contains(_last_release(row))
             if is_allowed and not faults([*others, row]):
                 return Exclusion(build, findings, SpecifierSet(f"<={_last_release(row)}"))
-    if misfit.from_name and misfit.name not in pins:  # what requires it may have a release for another CUDA
-        return Exclusion(misfit, findings, SpecifierSet("<0"))
+    allowed = _other_releases(misfit, involved[:-1], faults, problem)
+    if allowed is None and misfit.name not in {*pins, *requirements.listed}:
+        allowed = SpecifierSet("<0")  # what requires it may have a release that does without
+    return Exclusion(misfit, findings, allowed)
+
+
+def _other_releases(
+    misfit: Build, others: Sequence[Build], faults: Faults, problem: Problem
+) -> SpecifierSet | None:
     if misfit.from_name or _is_hopeless(misfit, faults):
-        return Exclusion(misfit, findings, None)
+        return None
     if first := _first_release(misfit):  # a row holds for all the releases that it covers
-        return Exclusion(misfit, findings, SpecifierSet(f"<{first}"))
+        return SpecifierSet(f"<{first}")
     if misfit.evidence != "measured":  # only a scan can tell whether the next is any better
-        return Exclusion(misfit, findings, SpecifierSet(f"!={misfit.version}"))
-    return Exclusion(
-        misfit, findings, releases_to_try(misfit, lambda other: faults([*involved[:-1], other]), problem)
-    )
+        return SpecifierSet(f"!={misfit.version}")
+    return releases_to_try(misfit, lambda other: faults([*others, other]), problem)
 
 
 def no_release_serves(build: Build, machine: Machine) -> bool:

@@ -78,7 +78,8 @@ def _by_asker(constraints: tuple[Constraint, ...]) -> list[str]:
 def _rejected_but_needed(attempt: Attempt) -> tuple[Finding, ...]:
     """If the pip dependencies resolve once uv is offered the rejected builds too, why those were rejected."""
     problem, builds = attempt.problem, attempt.builds
-    if builds is None or problem.constraints.selection or not builds.filter.rejected:
+    has_selected = attempt.build_set and problem.constraints.selection
+    if builds is None or has_selected or not builds.filter.rejected:
         return ()
     offers = {framework: dict.fromkeys(candidates, True) for framework, candidates in builds.offers().items()}
     for python in ranked_pythons(problem, pythons_in(offers, problem))[:3]:

@@ -196,9 +196,9 @@ class _Graph:
         # A loosened pin is too old as a rule, and a day should not be passed without need. An older series
         # that is still kept up has releases after the day too.
         day = self._as_of.day_for(name, *later)
-        of_the_day = (
-            [] if pinned else [v for v in ordered if v <= wanted and (releases[v].day or date.min) <= day]
-        )
+        of_the_day = [v for v in ordered if v <= wanted and (releases[v].day or date.min) <= day]
+        if pinned or (wanted in releases and self._is_outgrown(releases[wanted], need)):
+            of_the_day = []
         for side, keeps_pins in ((of_the_day, True), (of_the_day, False), (forward, False), (back, False)):
             usable = (releases[v] for v in side if installs(releases[v], self._python, self._machine))
             for release in islice(usable, _MAX_TRIES):
@@ -216,6 +216,15 @@ class _Graph:
             day = self._day_of(frameworks()[info.package.extends].wheels[0].name)
             later.append(day + _EXTENSION_LAG if day and day > self._as_of.day_for(name) else None)
         return later
+
+    def _is_outgrown(self, release: Release, need: _Need) -> bool:
+        """Whether a dependency is past its upper bound. An earlier release could only have left that out."""
+        for each in self._requirements_of(release, need.extras):
+            lower = SpecifierSet(",".join(str(c) for c in each.specifier if c.operator not in ("<", "<=")))
+            is_bounded = lower != each.specifier and not self._is_obtainable(each.name, each.specifier)
+            if is_bounded and self._is_obtainable(each.name, lower):
+                return True
+        return False
 
     def _fits(self, release: Release, need: _Need, keeps_pins: bool) -> bool:
         """Whether each of its requirements can be had, and with `keeps_pins` at the version to keep."""

@@ -1,0 +1,23 @@
+"""The cause lies in a package that the user never named."""
+
+from support.workspace import AMPERE, names
+
+OLD_DRIVER = ("--gpu", "RTX 3060", "--driver", "560")
+
+
+def test_a_dependency_with_no_real_release_moves_what_requires_it(workspace):
+    workspace.index.add("mslk", "0.0.0", {"mslk/__init__.py": ""})
+    workspace.torch("2.10.0")
+    workspace.wheel("attention", "1.0")
+    workspace.wheel("attention", "2.0", "mslk")
+    workspace.wheel("trainer", "1.0", "attention")
+    [plan] = workspace.create('dependencies.pip = ["trainer"]', AMPERE)["plans"]
+    assert (names(plan)["attention"], "mslk" in names(plan)) == ("1.0", False)
+
+
+def test_a_framework_that_a_pin_brings_is_refused_for_its_driver(workspace):
+    workspace.torch("2.10.0", "12.8")
+    workspace.torch("2.11.0", "13.0")
+    workspace.wheel("server", "1.0", "torch==2.11.0")
+    code, text = workspace.refusal('dependencies.pip = ["server==1.0"]', OLD_DRIVER)
+    assert (code, "Driver 580 or later gives torch 2.11.0" in text) == ("driver-too-old", True), text
