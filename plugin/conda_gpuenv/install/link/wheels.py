@@ -58,7 +58,7 @@ def install_wheels(installer: Installer, wheels: Mapping[str, Path], journal: Jo
         if damaged:
             installer.uninstall(damaged)
             for name in damaged:
-                wheels[name].touch()  # the next install puts it into that cache anew
+                os.utime(wheels[name])  # the next install puts it into that cache anew
             installer.install([wheels[name] for name in damaged], cached=False)
         claim_installed(journal, names)
 
