@@ -6,13 +6,13 @@ OLD_DRIVER = ("--gpu", "RTX 3060", "--driver", "560")
 
 
 def test_a_dependency_with_no_real_release_moves_what_requires_it(workspace):
-    workspace.index.add("natten", "0.0.0", {"natten/__init__.py": ""})
+    workspace.index.add("tinycudann", "0.0.0", {"tinycudann/__init__.py": ""})
     workspace.torch("2.10.0")
     workspace.wheel("attention", "1.0")
-    workspace.wheel("attention", "2.0", "natten")
+    workspace.wheel("attention", "2.0", "tinycudann")
     workspace.wheel("trainer", "1.0", "attention")
     [plan] = workspace.create('dependencies.pip = ["trainer"]', AMPERE)["plans"]
-    assert (names(plan)["attention"], "natten" in names(plan)) == ("1.0", False)
+    assert (names(plan)["attention"], "tinycudann" in names(plan)) == ("1.0", False)
 
 
 def test_a_framework_that_a_pin_brings_is_refused_for_its_driver(workspace):
