@@ -1,5 +1,8 @@
 """`create -f . --adapt`: the project's imports are run, and what fails is cured or reported."""
 
+import os
+import shutil
+
 import pytest
 
 from support.workspace import AMPERE, names, said
@@ -92,12 +95,17 @@ def test_what_was_only_inferred_never_refuses_a_plan(workspace, project):
     assert {each["name"]: each["chosen"] for each in plan["adapted"]} == {"tqdm": None, "gone": None}
 
 
-def test_an_inferred_nvcc_that_the_channels_lack_is_a_warning(workspace, project):
+def test_an_inferred_nvcc_that_the_channels_lack_is_a_warning_and_not_ready(workspace, project, configure):
     workspace.cuda_11().paddle()
-    folder = project.write({"main.py": "from paddle.utils.cpp_extension import load"})
-    answer = workspace.ok("plan", "-f", folder, "--adapt", *AMPERE)
+    configure(PATH=os.pathsep.join(f for f in os.get_exec_path() if not shutil.which("nvcc", path=f)))
+    folder = project.write({"main.py": "def op():\n    from paddle.utils.cpp_extension import load"})
+    answer = workspace.ok("create", "-f", folder, "--adapt", *AMPERE, "-y", "-p", workspace.prefix)
+    assert (answer["ready"], "main.py:2: what this compiles cannot be loaded" in said(answer)) == (
+        False,
+        True,
+    )
     assert list(answer["plans"][0]["frameworks"]) == ["paddle"]
-    assert "the code that main.py:1 compiles will not run" in said(answer)
+    assert "the code that main.py:2 compiles will not run" in said(answer)
 
 
 def test_adapting_passes_over_the_nvcc_that_is_downloaded_past_the_mirror(workspace):

@@ -1,6 +1,7 @@
 """The check that every install ends with."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,7 +54,7 @@ def final_check(
                 findings += _outgrown(source, plan, prefix)
             if isinstance(source, Spec) and source.survey and not errors(findings):
                 findings += check_entry_points(prefix, source.survey)
-                findings += _not_built(plan, prefix)
+                findings += _not_built(plan, prefix) + _not_compilable(source, plan)
         # The plan has already said which frameworks come only as a dependency's CPU build.
         findings = [f for f in findings if (f.code, f.severity) != (Code.CPU_BUILD, Severity.INFO)]
         if errors(findings):
@@ -90,6 +91,25 @@ def _not_built(plan: Plan, prefix: Path) -> list[Finding]:
         )
         for name in names
         if name not in installed
+    ]
+
+
+def _not_compilable(spec: Spec, plan: Plan) -> list[Finding]:
+    """Code that is compiled on first use passes its import without a compiler."""
+    if not plan.cuda or plan.nvcc or shutil.which("nvcc"):
+        return []
+    return [
+        ImportFailure(
+            Code.TOOLCHAIN_MISMATCH,
+            f"{each.source}: what this compiles cannot be loaded without an nvcc for CUDA {plan.cuda}.",
+            "Put one on PATH, and run `conda gpuenv update`.",
+            Severity.WARNING,
+            package=f"what {each.source} compiles",
+            error="no nvcc",
+            place=each.source,
+        )
+        for each in spec.inferred
+        if each.name == "nvcc"
     ]
 
 
