@@ -1,7 +1,6 @@
 """`create -f . --adapt`: the project's imports are run, and what fails is cured or reported."""
 
 import os
-import shutil
 
 import pytest
 
@@ -97,7 +96,9 @@ def test_what_was_only_inferred_never_refuses_a_plan(workspace, project):
 
 def test_an_inferred_nvcc_that_the_channels_lack_is_a_warning_and_not_ready(workspace, project, configure):
     workspace.cuda_11().paddle()
-    configure(PATH=os.pathsep.join(f for f in os.get_exec_path() if not shutil.which("nvcc", path=f)))
+    nvcc = workspace.sandbox.write("cuda/bin/nvcc", "#!/bin/sh\necho release 13.0")
+    nvcc.chmod(0o755)
+    configure(PATH=os.pathsep.join([str(nvcc.parent), *os.get_exec_path()]))
     folder = project.write({"main.py": "def op():\n    from paddle.utils.cpp_extension import load"})
     answer = workspace.ok("create", "-f", folder, "--adapt", *AMPERE, "-y", "-p", workspace.prefix)
     assert (answer["ready"], "main.py:2: what this compiles cannot be loaded" in said(answer)) == (

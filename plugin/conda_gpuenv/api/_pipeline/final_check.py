@@ -1,7 +1,6 @@
 """The check that every install ends with."""
 
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from conda_gpuenv.api._pipeline.locks.staleness import unmet_requirements
 from conda_gpuenv.api.values import InstallOptions
 from conda_gpuenv.catalog.classify import package_info
 from conda_gpuenv.doctor.checks.distribution_faults import merged_requirements
+from conda_gpuenv.doctor.checks.toolchain_faults import finds_outside_nvcc
 from conda_gpuenv.doctor.examine import check_installed
 from conda_gpuenv.doctor.faults import doctor_command
 from conda_gpuenv.doctor.run.entry_points import check_entry_points
@@ -54,7 +54,7 @@ def final_check(
                 findings += _outgrown(source, plan, prefix)
             if isinstance(source, Spec) and source.survey and not errors(findings):
                 findings += check_entry_points(prefix, source.survey)
-                findings += _not_built(plan, prefix) + _not_compilable(source, plan)
+                findings += _not_built(plan, prefix) + _not_compilable(source, plan, prefix)
         # The plan has already said which frameworks come only as a dependency's CPU build.
         findings = [f for f in findings if (f.code, f.severity) != (Code.CPU_BUILD, Severity.INFO)]
         if errors(findings):
@@ -94,9 +94,10 @@ def _not_built(plan: Plan, prefix: Path) -> list[Finding]:
     ]
 
 
-def _not_compilable(spec: Spec, plan: Plan) -> list[Finding]:
+def _not_compilable(spec: Spec, plan: Plan, prefix: Path) -> list[Finding]:
     """Code that is compiled on first use passes its import without a compiler."""
-    if not plan.cuda or plan.nvcc or shutil.which("nvcc"):
+    needing = [each for each in spec.inferred if each.name == "nvcc"]
+    if not (needing and plan.cuda) or plan.nvcc or finds_outside_nvcc(prefix, plan.cuda):
         return []
     return [
         ImportFailure(
@@ -108,8 +109,7 @@ def _not_compilable(spec: Spec, plan: Plan) -> list[Finding]:
             error="no nvcc",
             place=each.source,
         )
-        for each in spec.inferred
-        if each.name == "nvcc"
+        for each in needing
     ]
 
 

@@ -19,6 +19,8 @@ from conda_gpuenv.doctor.loading.shell import Shell
 from conda_gpuenv.models.findings import Code, Finding, Severity, errors
 from conda_gpuenv.models.machine import Machine
 from conda_gpuenv.models.versions import major, series
+from conda_gpuenv.prefix.environment import Environment
+from conda_gpuenv.prefix.record import read_record
 from conda_gpuenv.prefix.system import installed_needs
 from conda_gpuenv.prefix.toolchain import search_paths
 from conda_gpuenv.prefix.wiring import is_wired
@@ -93,6 +95,12 @@ def toolchain_faults(
         is_error = is_needed and nvcc and not final
         severity = Severity.ERROR if is_error else Severity.WARNING
         yield Fault(Finding(Code.TOOLCHAIN_MISMATCH, message, hint, severity), remedies)
+
+
+def finds_outside_nvcc(prefix: Path, cuda: str) -> bool:
+    """Whether the system has an nvcc that can build extensions for that CUDA."""
+    nvcc = _outside_nvcc(Shell(Environment(prefix), read_record(prefix), inherit=False))
+    return bool(nvcc and major(nvcc.cuda) == major(cuda))
 
 
 def _is_compiled(installed: InstalledGpuPackage) -> bool:
