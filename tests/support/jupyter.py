@@ -8,7 +8,9 @@ from jupyter_client.manager import start_new_kernel
 
 manager, client = start_new_kernel(kernel_name=sys.argv[1], startup_timeout=300)
 try:
-    client.execute("import time; print(flush=True); time.sleep(300)", stop_on_error=False)
+    # Short sleeps, since a signal that comes just before a long one, or to another thread, does not end it.
+    cell = "import time; print(flush=True); [time.sleep(0.05) for _ in range(6000)]"
+    client.execute(cell, stop_on_error=False)
     while client.get_iopub_msg(timeout=300)["msg_type"] != "stream":
         pass
     manager.interrupt_kernel()

@@ -227,7 +227,9 @@ def check_installed(
         names, probed = names.intersection(only), set() if probed is None else probed
         failures = check_imports(environment, examination.shell, sorted(names), {}, _IMPORT_SECONDS, probed)
         return [f for f in (*examination.findings, *failures) if f != _nothing_was_run(examination.inventory)]
-    examination = with_runs(examination, final=True, dependencies=dependencies, probed=probed)
+    examination = with_runs(
+        examination, TIME_LIMIT_SECONDS, final=True, dependencies=dependencies, probed=probed
+    )
     again = f"That proves no fault in the environment. Try again with {doctor_command(prefix, '--run')}."
     return [
         replace(finding, hint=f"{finding.hint} {again}", severity=Severity.WARNING)
