@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support.fakes import put
 from support.harness import contents
 from support.workspace import names, own, said
 
@@ -89,6 +90,16 @@ def test_the_added_wheel_is_imported(workspace, server):
 def test_a_wheel_that_can_break_another_has_that_one_imported(workspace, server, files):
     workspace.index.add("apart", "1.0", {"apart/__init__.py": "", **files})
     answer = own(workspace, "add", "--pip", "apart")
+    assert (answer["ready"], "app 1.0 cannot be imported" in said(answer)) == (False, True)
+
+
+@pytest.mark.parametrize("command", [["update"], ["add", "--pip", "apart"]])
+def test_what_was_installed_by_hand_since_the_last_check_is_checked(workspace, server, command):
+    workspace.wheel("apart", "1.0")
+    [site] = workspace.prefix.glob("lib/python3.??/site-packages")
+    files = {"extra.py": "raise ValueError('no good')", "extra-1.dist-info/RECORD": "extra.py,,"}
+    put(site, {name: text.encode() for name, text in files.items()})
+    answer = own(workspace, *command)
     assert (answer["ready"], "app 1.0 cannot be imported" in said(answer)) == (False, True)
 
 

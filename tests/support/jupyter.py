@@ -3,7 +3,7 @@
 import sys
 
 _CLIENT = """
-import sys
+import contextlib, queue, sys
 from jupyter_client.manager import start_new_kernel
 
 manager, client = start_new_kernel(kernel_name=sys.argv[1], startup_timeout=300)
@@ -13,9 +13,11 @@ try:
     client.execute(cell, stop_on_error=False)
     while client.get_iopub_msg(timeout=300)["msg_type"] != "stream":
         pass
-    manager.interrupt_kernel()
-    while (answer := client.get_shell_msg(timeout=100))["msg_type"] != "execute_reply":
-        pass
+    answer = {}
+    while answer.get("msg_type") != "execute_reply":
+        manager.interrupt_kernel()  # again, if the kernel has lost it while it flushed
+        with contextlib.suppress(queue.Empty):
+            answer = client.get_shell_msg(timeout=20)
     assert answer["content"]["ename"] == "KeyboardInterrupt"
     show = lambda message: print(message["content"].get("text", ""), end="")
     reply = client.execute_interactive(sys.argv[2], timeout=300, output_hook=show)["content"]

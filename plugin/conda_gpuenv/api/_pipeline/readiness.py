@@ -17,6 +17,7 @@ from conda_gpuenv.lockfile import Lock, fingerprint
 from conda_gpuenv.models.findings import Refusal, redact
 from conda_gpuenv.models.plan import Adaptation, Plan
 from conda_gpuenv.models.spec import Inference, Spec
+from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.prefix.origin import ORIGIN_PATH
 from conda_gpuenv.resolve.conda.channel_policy import configured_channels
 from conda_gpuenv.resolve.locked import choose_locked_plan
@@ -34,9 +35,11 @@ class Mark:
 
 
 def read_mark(prefix: Path) -> Mark | None:
-    """One that cannot be read still says that the environment is ready, and spares nothing."""
+    """None once packages have come or gone by other hands. One that cannot be read spares no solve."""
     with suppress(OSError, ValueError, TypeError):
-        inputs, adapted, inferred, probed = json.loads((prefix / READY).read_bytes())
+        checked, inputs, adapted, inferred, probed = json.loads((prefix / READY).read_bytes())
+        if checked != _contents(prefix):
+            return None
         adaptations = tuple(Adaptation(*fields) for fields in adapted)
         return Mark(inputs, adaptations, tuple(Inference(*fields) for fields in inferred), frozenset(probed))
     return Mark() if (prefix / READY).exists() else None
@@ -46,7 +49,14 @@ def write_mark(prefix: Path, planner: Planner, plan: Plan, probed: set[str]) -> 
     inputs = _inputs(planner, Lock("", {plan.target.name: plan}))
     adapted, inferred = ([*map(astuple, each)] for each in (plan.adapted, plan.inferred))
     with suppress(OSError):  # then the next update solves and checks again
-        write_atomically(prefix / READY, redact(json.dumps([inputs, adapted, inferred, sorted(probed)])))
+        fields = [_contents(prefix), inputs, adapted, inferred, sorted(probed)]
+        write_atomically(prefix / READY, redact(json.dumps(fields)))
+
+
+def _contents(prefix: Path) -> str:
+    environment = Environment(prefix)
+    packages = (*environment.conda_packages.values(), *environment.distributions.values())
+    return hashlib.sha256(repr([package.metadata.name for package in packages]).encode()).hexdigest()
 
 
 def settled_plan(planner: Planner, prefix: Path) -> Plan | None:
