@@ -104,6 +104,13 @@ def test_a_plan_names_unknown_packages_that_may_hold_gpu_code(workspace):
     assert "not been measured" not in said(locked(workspace, text))
 
 
+def test_a_package_in_which_the_scan_finds_nothing_is_not_named_afterwards(workspace):
+    workspace.index.add("plain", "1.0", {"plain/__init__.py": "# for the CPU"}, tag=LINUX_WHEEL)
+    text = 'dependencies.pip = ["plain"]'
+    assert "not been measured: plain" in said(workspace.ok("plan", "-f", workspace.spec(text), *AMPERE))
+    assert "not been measured" not in said(workspace.create(text))
+
+
 def dll(folder, name, source, *links):
     gcc = [tool("x86_64-w64-mingw32-gcc"), "-shared", "-nostdlib", "-s", "-Wl,-e,0", "-o", name, "-xc", "-"]
     subprocess.run([*gcc, "-xnone", *links], input=source, text=True, cwd=folder, check=True)

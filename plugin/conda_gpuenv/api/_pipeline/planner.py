@@ -346,6 +346,7 @@ class Planner:
         from conda_gpuenv.install.fetch.files import fetch
         from conda_gpuenv.install.package_scans import PackageScanner
         from conda_gpuenv.install.verify import learn
+        from conda_gpuenv.resolve.attempt.package_rules import Unmeasured
 
         scanned: set[tuple[str, ...]] = set()
         packages = PackageScanner(self.network, self.progress)
@@ -353,7 +354,7 @@ class Planner:
             plan = self._resolve(plan.target, keep, "Planning again")
         if unlisted := {p.name for p in plan.pip if not p.sha256} & hashes_by_name(self.spec).keys():
             check_hashes(fetch(plan, self.network, self.progress, only=unlisted).plan, self.spec)
-        return plan
+        return replace(plan, findings=tuple(f for f in plan.findings if not isinstance(f, Unmeasured)))
 
     def pin(self, plan: Plan, keep: Preferences | None = None) -> Plan:
         """Verify the plan, and fetch the files for which the index gave no hash."""

@@ -15,7 +15,7 @@ from conda_gpuenv.catalog.screening import looks_compiled, may_hold_gpu_code
 from conda_gpuenv.indexes.index import IndexFile
 from conda_gpuenv.indexes.metadata import read_metadata
 from conda_gpuenv.models.build import Build
-from conda_gpuenv.models.findings import Code, Finding, Severity, errors, note
+from conda_gpuenv.models.findings import Code, Finding, Severity, errors
 from conda_gpuenv.models.plan import CondaPackage, Plan, spec_name
 from conda_gpuenv.resolve.attempt.exclusions import last_measured_before
 from conda_gpuenv.resolve.attempt.other_releases import for_the_framework_of_its_day
@@ -30,6 +30,10 @@ from conda_gpuenv.resolve.gpu_packages import (
 from conda_gpuenv.resolve.problem import Problem
 
 _BROUGHT_DEPTH = 2
+
+
+class Unmeasured(Finding):
+    """Names the packages that only a scan can judge."""
 
 
 def narrow(build_set: BuildSet, packages: Sequence[Build], problem: Problem) -> BuildSet:
@@ -104,7 +108,8 @@ def unmeasured_note(plan: Plan) -> list[Finding]:
     if not (names and plan.target.gpus):
         return []
     hint = "`create` and `lock` scan them, and plan again if need be."
-    return [note(f"These packages may hold GPU code, and have not been measured: {', '.join(names)}.", hint)]
+    message = f"These packages may hold GPU code, and have not been measured: {', '.join(names)}."
+    return [Unmeasured(Code.NOTE, message, hint, Severity.INFO)]
 
 
 def _judge(
