@@ -94,6 +94,11 @@ def is_cache_fault(status: int, output: str) -> bool:
     return status != _NO_SOLUTION or bool(re.search(r"(?<![\w-])cache(?![\w-])", output.partition("\n\n")[0]))
 
 
+def has_lost_files(output: str) -> bool:
+    """Whether uv's cache lacks a wheel that it has unpacked. uv would only look for other versions."""
+    return "failed to read directory" in output
+
+
 def failed_build_in(output: str) -> str | None:
     """The requirement whose build failed: empty if uv does not say which, and None if none did."""
     if not _BACKEND_FAILED.search(output):

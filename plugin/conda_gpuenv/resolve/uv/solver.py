@@ -38,6 +38,7 @@ from conda_gpuenv.resolve.uv.given_metadata import GivenMetadata
 from conda_gpuenv.resolve.uv.problems import (
     check_indexes,
     conflict_in,
+    has_lost_files,
     is_cache_fault,
     lacking_extras,
     lacks_the_network,
@@ -199,7 +200,12 @@ class UvSolver:
                 stdin = "\n".join(map(requirement_with_credentials, lines))
                 command = [*arguments, *options, *([] if cached else ["--no-cache-dir"])]
                 used = settings if cached else replace(settings, retries=0)
-                return run_uv(command, used, stdin=stdin, cwd=self._folder, environ=environ)
+                call = partial(run_uv, command, used, stdin=stdin, cwd=self._folder, environ=environ)
+                if has_lost_files((done := call()).stderr):
+                    for stub in (*request.stubs, *request.offers):
+                        os.utime(stub.write(folder))  # uv then unpacks it again
+                    return call()
+                return done
 
             done = self._sources.compile(request.requirements, planned, folder, run)
             if done.returncode and not settings.offline and is_cache_fault(done.returncode, done.stderr):
