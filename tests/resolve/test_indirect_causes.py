@@ -33,4 +33,5 @@ def test_a_cache_of_uvs_that_has_lost_files_is_mended(workspace, configure, tmp_
     for _ in range(2):
         assert names(workspace.plan('dependencies.pip = ["app"]\nframeworks.torch = "*"'))["app"] == "2.0"
         [unpacked] = tmp_path.glob("uv/archive-*")
+        assert list(unpacked.glob("*/torch-2.10.0.dist-info"))
         shutil.rmtree(unpacked)
