@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -154,7 +154,12 @@ class UvSolver:
         others = tuple(each for each in request.preferences if each[0] not in preferred)
         loose = replace(request, preferences=others).within(*floors)
         wishes = [Wish(name, f"{name}=={version}") for name, version in preferred.items()]
-        return solve_wishing(lambda pins: self._solve_once(loose.within(*pins), machine), wishes)[0]
+
+        def solve(pins: Sequence[str]) -> UvSolution:
+            pinned = loose.within(*pins)
+            return self._from_the_cache(pinned, machine, {}) or self._solve_once(pinned, machine)
+
+        return solve_wishing(solve, wishes)[0]
 
     def _solve_once(self, request: UvRequest, machine: Machine, *, offline: bool = False) -> UvSolution:
         request = request.within(*without_other_releases(self._network, self._rules.only_links))
