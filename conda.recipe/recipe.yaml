@@ -30,6 +30,7 @@ requirements:
     - platformdirs >=3.10
     - pydantic >=2.7
     - pyelftools >=0.30
+    - python-isal >=1.6
     - requests >=2.28
     - rich >=13.7
     - ruamel.yaml >=0.17

@@ -1,4 +1,4 @@
-"""Waiting for several servers at once, in threads that a signal need not wait for."""
+"""Several waits or jobs at once, in threads that a signal need not wait for."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ _Result = TypeVar("_Result")
 _MAX_THREADS = 16
 
 
-def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def in_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], most: int = _MAX_THREADS
+) -> list[_Result]:
     items = list(items)
     if len(items) < 2:
         return list(map(function, items))
-    with ThreadPool(min(len(items), _MAX_THREADS)) as pool:
+    with ThreadPool(min(len(items), most)) as pool:
         return list(pool.imap(function, items))

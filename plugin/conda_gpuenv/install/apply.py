@@ -16,6 +16,7 @@ from conda_gpuenv.install.changes import Changes, paths_of, record_of
 from conda_gpuenv.install.fetch import conda_cache
 from conda_gpuenv.install.fetch.files import Fetched, fetch
 from conda_gpuenv.install.installers import Installer
+from conda_gpuenv.install.link.bytecode import keep_bytecode, link_bytecode
 from conda_gpuenv.install.link.wheels import (
     correct_direct_url,
     install_wheels,
@@ -88,6 +89,10 @@ class Installation:
             findings += check(self.prefix)
         if errors(findings):
             raise Refusal(*findings, note("The result failed the final check."))
+        if check and installer.links:
+            installed = Environment(self.prefix).wheels
+            for name, wheel in self._wheels(todo.install).items():
+                keep_bytecode(wheel, installed[name])
         self.journal.claim(todo.files)
         for path, content in todo.files.items():
             if content is None:
@@ -207,6 +212,9 @@ class Installation:
         if wheels := self._wheels(packages):
             with self.progress.step(f"Installing {counted(wheels, 'wheel')}"):
                 install_wheels(installer, wheels, self.journal)
+                if site_packages := Environment(self.prefix).site_packages:
+                    for wheel in wheels.values():
+                        link_bytecode(wheel, site_packages)
         if not Environment(self.prefix).is_virtualenv:
             write_record(self.prefix, todo.record)
         findings = self._wire()

@@ -6,8 +6,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,34 +14,16 @@ from pathlib import Path
 from conda_gpuenv.indexes.network import Network, with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
 from conda_gpuenv.indexes.uv import TOOL_SECONDS, run_uv
-from conda_gpuenv.install.wheel_cache import is_intact, wheel_contents
+from conda_gpuenv.install.undo.snapshot import put
 from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.findings import Code, Refusal
-from conda_gpuenv.models.versions import series
 from conda_gpuenv.prefix.environment import Environment
 from conda_gpuenv.processes import Finished, run
 from conda_gpuenv.runtime.loader import pip_guard
+from conda_gpuenv.split_wheels import installed_path, large_files
 
 _NO_INDEX = IndexSettings(offline=True)
-_WORTH_UNPACKING_AHEAD = 8_000_000
 _SAVE_ENVIRON = "import json, os, sys; json.dump(dict(os.environ), open(sys.argv[1], 'w'))"
-
-
-@contextmanager
-def unpacked(package: Path, python: str) -> Iterator[Path]:
-    """Yield a folder of a large wheel's files, or else `package` itself.
-
-    They are links into uv's cache, so the wheel is unpacked once for both reading and installing.
-    """
-    if package.suffix != ".whl" or package.stat().st_size <= _WORTH_UNPACKING_AHEAD:
-        yield package
-        return
-    with tempfile.TemporaryDirectory(dir=package.parent, ignore_cleanup_errors=True) as target:
-        arguments = ["pip", "install", "--no-deps", "--target", target, "--python", sys.executable]
-        done = run_uv([*arguments, "--python-version", series(python), package.as_uri()], _NO_INDEX)
-        # It fails for another platform's wheel. An edit in any environment reaches the cache too.
-        is_whole = not done.returncode and is_intact(Path(target), wheel_contents(package))
-        yield Path(target) if is_whole else package
 
 
 def _pip_variables(settings: IndexSettings) -> dict[str, str]:
@@ -85,6 +66,11 @@ class Installer:
     tool: str = "uv"  # or "pip"
     copy: bool = False  # make no hard links into uv's cache
 
+    @property
+    def links(self) -> bool:
+        """Whether installed files are hard links into the caches, where the disk allows."""
+        return self.tool == "uv" and not self.copy and os.environ.get("UV_LINK_MODE") != "copy"
+
     def _run(self, arguments: Sequence[str], settings: IndexSettings = _NO_INDEX) -> Finished:
         environment = Environment(self.prefix)
         if environment.python is None:
@@ -118,6 +104,9 @@ class Installer:
         options = ["--no-deps", *([] if cached else ["--no-cache-dir"])]
         done = self._install([wheel.absolute().as_uri() for wheel in wheels], options, _NO_INDEX)
         _require_success(done, f"{self.tool} could not install the wheels")
+        site_packages = Environment(self.prefix).site_packages
+        for name, file in (each for wheel in wheels for each in large_files(wheel).items()):
+            put(file.path, Path(f"{site_packages}/{installed_path(name)}"), copy=not self.links)
 
     def install_tools(self, lines: Sequence[str], target: Path, limits: Path, links: Path | None) -> Finished:
         """Put a build's requirements into `target`: from the folder `links`, else from the indexes."""

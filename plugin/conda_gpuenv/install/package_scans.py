@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from itertools import compress
 
 from conda_gpuenv.catalog.frameworks import frameworks
@@ -16,7 +15,6 @@ from conda_gpuenv.indexes.metadata import wheel_files
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install import wheel_cache
 from conda_gpuenv.install.fetch.files import fetch
-from conda_gpuenv.install.installers import unpacked
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.models.plan import CondaPackage, Plan
@@ -86,15 +84,14 @@ class PackageScanner:
             return []
         platform = plan.target.platform
         before = known_builds_of(packages, platform)
-        fetched = fetch(plan, self._network, self._progress, only={p.name for p in packages}, to_scan=True)
+        fetched = fetch(plan, self._network, self._progress, only={p.name for p in packages})
         learnt = []
         with self._progress.step(f"Scanning {counted(packages, 'package')}"):
             for package in packages:
                 path = (fetched.conda if isinstance(package, CondaPackage) else fetched.pip)[package.name]
                 source, identities = source_of(package), identities_of(package)
-                with unpacked(path, plan.python) as files:
-                    build = scan_package(package.name, package.version, source, platform, files, identities)
-                    links = source != "conda" and remember_links(identities, outside_names(members(files)))
+                build = scan_package(package.name, package.version, source, platform, path, identities)
+                links = source != "conda" and remember_links(identities, outside_names(members(path)))
                 if build or links or package in before:  # finding no GPU code corrects the catalog too
                     learnt.append(package.name)
         return learnt
@@ -112,11 +109,10 @@ class PackageScanner:
             if not extensions:
                 continue
             holders = {*frameworks()[name].distributions, *frameworks()[name].conda_names}
-            fetched = fetch(plan, self._network, self._progress, only=holders, to_scan=True)
+            fetched = fetch(plan, self._network, self._progress, only=holders)
             step = f"Comparing {counted(extensions, 'package')} with {used}"
-            with self._progress.step(step), ExitStack() as stack:
-                paths = (*fetched.conda.values(), *fetched.pip.values())
-                files = [stack.enter_context(unpacked(path, plan.python)) for path in paths]
+            with self._progress.step(step):
+                files = [*fetched.conda.values(), *fetched.pip.values()]
                 for extension, build in extensions.items():
                     remember_missing_symbols(build, used, missing := missing_symbols(build, files))
                     if missing:

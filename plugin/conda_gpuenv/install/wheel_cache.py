@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from conda_gpuenv.credentials import conceal
@@ -15,9 +16,11 @@ from conda_gpuenv.indexes.network import Network, local_path
 from conda_gpuenv.indexes.vendors import locked_file_url
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import PipPackage
+from conda_gpuenv.split_wheels import installed_path, large_files, read_manifest, split
 from conda_gpuenv.storage import cache_dir, recall, remember
 
 FileSizes = Mapping[str, int]  # a path under site-packages → its size
+_LARGE_WHEEL = 20_000_000
 
 
 def wheel_folder() -> Path:
@@ -41,14 +44,42 @@ def _expected_sha256(package: PipPackage) -> str:
     return str(recall("downloads", [package.url, package.size]) or "")
 
 
+def _split_place(whole: Path) -> Path:
+    return whole.parent / "split" / whole.name
+
+
+def _is_worth_splitting(whole: Path) -> bool:
+    is_large = whole.suffix == ".whl" and whole.stat().st_size > _LARGE_WHEEL
+    return is_large and os.access(whole.parent, os.W_OK)
+
+
 def seems_cached(package: PipPackage) -> bool:
-    return _place(_expected_sha256(package), package).is_file()
+    whole = _place(_expected_sha256(package), package)
+    return whole.is_file() or _split_place(whole).is_file()
 
 
-def find_file(package: PipPackage) -> Path | None:
+def find_whole(package: PipPackage) -> Path | None:
+    """The file as it was published. Of a large wheel that is not kept."""
     sha256 = _expected_sha256(package)
     path = _place(sha256, package)
     return path if Checksum(sha256).matches(path) else None
+
+
+def find_file(package: PipPackage) -> Path | None:
+    """The file to install or to scan, which may be a split wheel."""
+    rest = _split_place(_place(_expected_sha256(package), package))
+    with suppress(OSError):
+        manifest = read_manifest(rest)
+        if manifest and Checksum(manifest.rest_sha256).matches(rest):
+            return rest if all(file.is_intact() for file in manifest.files.values()) else None
+        whole = find_whole(package)
+        return whole if whole and not _is_worth_splitting(whole) else None
+    return None
+
+
+def published_sha256(file: Path) -> str:
+    manifest = read_manifest(file)
+    return manifest.whole_sha256 if manifest else known_sha256(file)
 
 
 def download_file(network: Network, package: PipPackage, target: Path, advance: Advance) -> None:
@@ -59,6 +90,19 @@ def download_file(network: Network, package: PipPackage, target: Path, advance: 
 
 
 def add_file(network: Network, package: PipPackage, advance: Advance) -> Path:
+    if whole := find_whole(package):
+        advance(package.size)
+    else:
+        whole = _add_whole(network, package, advance)
+    if not _is_worth_splitting(whole):
+        return whole
+    with _reading(whole):
+        split(whole, known_sha256(whole), _split_place(whole), lambda: advance(0))
+    whole.unlink()
+    return _split_place(whole)
+
+
+def _add_whole(network: Network, package: PipPackage, advance: Advance) -> Path:
     arrived = _place(package.sha256 or package.url, package)
     download_file(network, package, arrived, advance)
     if package.sha256:
@@ -72,16 +116,20 @@ def add_file(network: Network, package: PipPackage, advance: Advance) -> Path:
     return path
 
 
-def wheel_contents(wheel: Path) -> FileSizes:
+@contextmanager
+def _reading(wheel: Path) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(wheel) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
-    except zipfile.BadZipFile:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError):
         message = f"{wheel.name} is not a valid wheel."
         raise Refusal.of(Code.INVALID_FILE, message, "Replace the file on the index.") from None
-    sizes = {re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", m.filename): m.file_size for m in members}
-    # Installers move or rewrite the rest.
-    return {path: size for path, size in sizes.items() if not re.match(r"[^/]+\.(data|dist-info)/", path)}
+
+
+def wheel_contents(wheel: Path) -> FileSizes:
+    with _reading(wheel), zipfile.ZipFile(wheel) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist() if not member.is_dir()}
+    sizes |= {name: file.size for name, file in large_files(wheel).items()}
+    return {path: size for name, size in sizes.items() if (path := installed_path(name))}
 
 
 def is_intact(site_packages: Path | None, contents: FileSizes) -> bool:

@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.scan.reader import damaged
+from conda_gpuenv.split_wheels import large_files
 from conda_gpuenv.wording import megabytes
 
 _ZIP, _BZIP2 = b"PK", b"BZ"
@@ -42,9 +43,12 @@ def is_package(path: Path) -> bool:
 def members(package: Path) -> Iterator[Member]:
     if package.is_dir():
         yield from _folder_members(package)
-    else:
-        with package.open("rb") as stream:
-            yield from archive_members(stream, str(package))
+        return
+    large = large_files(package)
+    with package.open("rb") as stream:
+        for member in archive_members(stream, str(package)):
+            file = large.get(member.name)
+            yield member._replace(size=file.size, open=partial(_opened, str(file.path))) if file else member
 
 
 def _folder_members(root: Path) -> Iterator[Member]:

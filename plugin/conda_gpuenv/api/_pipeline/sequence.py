@@ -37,8 +37,8 @@ class Change(ABC, Generic[_Result]):
             proposal = self.propose(plan, revised=revised)
             if revised:
                 require_consent(confirm, proposal)
-        only, folder, installer = self.to_fetch(proposal), self.options.packages, self.options.installer
-        fetched = fetch(plan, self.network, self.progress, only=only, folder=folder, installer=installer)
+        only, folder = self.to_fetch(proposal), self.options.packages
+        fetched = fetch(plan, self.network, self.progress, only=only, folder=folder)
         return self.install(fetched, proposal)
 
     @abstractmethod

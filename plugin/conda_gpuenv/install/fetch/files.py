@@ -10,12 +10,11 @@ from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from conda_gpuenv.indexes.download import Advance, Checksum, known_sha256
+from conda_gpuenv.indexes.download import Advance, Checksum
 from conda_gpuenv.indexes.network import Network
 from conda_gpuenv.install import wheel_cache
 from conda_gpuenv.install.fetch import conda_cache
 from conda_gpuenv.install.fetch.channels import check_locked_channels, checksum, download_package
-from conda_gpuenv.install.installers import unpacked
 from conda_gpuenv.install.locks import locked
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.space import reporting_a_full_disk, require_space
@@ -114,8 +113,8 @@ def _taken_from(folder: Path | None, package: CondaPackage | PipPackage) -> Path
 
 
 class _Fetcher:
-    def __init__(self, network: Network, plan: Plan, folder: Path | None, unpack_wheels: bool) -> None:
-        self.network, self.plan, self.folder, self.unpack_wheels = network, plan, folder, unpack_wheels
+    def __init__(self, network: Network, plan: Plan, folder: Path | None) -> None:
+        self.network, self.plan, self.folder = network, plan, folder
         self.conda: dict[str, Path] = {}
         self.pip: dict[str, Path] = {}
 
@@ -150,9 +149,6 @@ class _Fetcher:
         if given := _taken_from(self.folder, package):
             package = replace(package, url=given.as_uri())
         self.pip[package.name] = wheel_cache.add_file(self.network, package, advance)
-        if self.unpack_wheels:
-            with unpacked(self.pip[package.name], self.plan.python):
-                pass  # it is now in uv's cache, while other files still arrive
 
     def result(self) -> Fetched:
         conda = [
@@ -162,7 +158,9 @@ class _Fetcher:
             for p in self.plan.conda
         ]
         pip = [
-            replace(p, sha256=known_sha256(self.pip[p.name])) if p.name in self.pip and not p.sha256 else p
+            replace(p, sha256=wheel_cache.published_sha256(self.pip[p.name]))
+            if p.name in self.pip and not p.sha256
+            else p
             for p in self.plan.pip
         ]
         plan = replace(self.plan, conda=tuple(conda), pip=tuple(pip))
@@ -176,15 +174,13 @@ def fetch(
     *,
     only: Collection[str] | None = None,
     folder: Path | None = None,
-    installer: str = "uv",
-    to_scan: bool = False,
 ) -> Fetched:
     """Put the plan's packages, or those named in `only`, into the caches. `folder` is from `download_to`."""
     if folder and not folder.is_dir():
         message = f"The download folder {folder} does not exist."
         raise Refusal.of(Code.INVALID_FILE, message, "`conda gpuenv export` makes one.")
     check_locked_channels(plan.conda)
-    fetcher = _Fetcher(network, plan, folder, unpack_wheels=to_scan or (installer == "uv" and only is None))
+    fetcher = _Fetcher(network, plan, folder)
     missing = [package for package in _files(plan, only) if not fetcher.find(package)]
     try:
         _run_all([fetcher.job(package) for package in missing], progress, _GROWTH)
@@ -203,7 +199,7 @@ def _save(network: Network, package: CondaPackage | PipPackage, target: Path, ad
         package = replace(package, url=cached.as_uri()) if cached else package
         download_package(network, package, target, advance)
     else:
-        cached = wheel_cache.find_file(package)
+        cached = wheel_cache.find_whole(package)
         package = replace(package, url=cached.as_uri()) if cached else package
         wheel_cache.download_file(network, package, target, advance)
 
