@@ -2,7 +2,7 @@
 
     ./dev run python benchmarks/daily.py
 
-Cold means empty caches, and runs once. It needs about 15 GB of disk, and downloads 4 GB a tool.
+Cold means empty caches. It needs about 15 GB of disk, and downloads 4 GB a tool.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness import CONDA, GPUENV, UV, Cost, Workspace, median, parser_for, print_costs
@@ -27,7 +28,7 @@ def _gigabytes(space: Workspace, *caches: str) -> float:
     return int(sizes.split()[-2]) / 1024
 
 
-def with_gpuenv(space: Workspace, runs: int) -> tuple[Costs, float]:
+def with_gpuenv(space: Workspace) -> tuple[Costs, float]:
     (space.folder / "stack.toml").write_text(SPEC)
 
     def create() -> Cost:
@@ -42,15 +43,13 @@ def with_gpuenv(space: Workspace, runs: int) -> tuple[Costs, float]:
 
     costs = {"cold": create()}
     size = _gigabytes(space, "conda_gpuenv_cache_dir", "uv_cache_dir")
-    costs["warm"] = median(create() for _ in range(runs))
-    costs["first add"] = add()
-    costs["add"] = median(add() for _ in range(runs))
-    for name, command in {"update": [*GPUENV, "update"], "list": [*CONDA, "list"]}.items():
-        costs[name] = median(space.cost_of(*command, *ENV) for _ in range(runs))
+    costs |= {"warm": create(), "first add": add(), "add": add()}
+    costs["update"] = space.cost_of(*GPUENV, "update", *ENV)
+    costs["list"] = space.cost_of(*CONDA, "list", *ENV)
     return costs, size
 
 
-def with_uv(space: Workspace, runs: int) -> tuple[Costs, float]:
+def with_uv(space: Workspace) -> tuple[Costs, float]:
     python = str(space.folder / "env" / "bin" / "python")
 
     def create() -> Cost:
@@ -65,15 +64,25 @@ def with_uv(space: Workspace, runs: int) -> tuple[Costs, float]:
 
     cold = create()
     size = _gigabytes(space, "uv_cache_dir")
-    return {"cold": cold, "warm": median(create() for _ in range(runs))}, size
+    return {"cold": cold, "warm": create()}, size
+
+
+def _measured(
+    measure: Callable[[Workspace], tuple[Costs, float]], scratch: Path | None
+) -> tuple[Costs, float]:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        return measure(Workspace(Path(folder).absolute()))
+
+
+def _medians(runs: Sequence[tuple[Costs, float]]) -> tuple[Costs, float]:
+    first, size = runs[0]
+    return {work: median(costs[work] for costs, _ in runs) for work in first}, size
 
 
 def main() -> None:
-    args, measured = parser_for(__doc__).parse_args(), []
-    for measure in (with_gpuenv, with_uv):
-        with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-            measured.append(measure(Workspace(Path(folder).absolute()), args.runs))
-    (ours, our_size), (uv, uv_size) = measured
+    args = parser_for(__doc__).parse_args()
+    runs = [[_measured(each, args.scratch) for each in (with_gpuenv, with_uv)] for _ in range(args.runs)]
+    (ours, our_size), (uv, uv_size) = map(_medians, zip(*runs, strict=True))
     for work in ("cold", "warm"):
         print_costs(f"create, {work}", {"conda gpuenv create": ours[work], "uv, and the imports": uv[work]})
     for work in ("first add", "add", "update"):

@@ -49,6 +49,8 @@ class Manifest(NamedTuple):
 
 def installed_path(member: str) -> str | None:
     """A member's path under site-packages. None for those that installers move elsewhere or rewrite."""
+    if ".d" not in member.partition("/")[0]:
+        return member
     path = re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", member)
     return None if _MOVED.match(path) else path
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
@@ -74,12 +75,22 @@ def page_files(network: Network, page: str, *, within: float | None = None) -> l
         if path is None:
             network.pages[page] = _remote_files(network, page, within)
         elif (listing := path / "index.html" if path.is_dir() else path).is_file():
-            text = listing.read_text(encoding="utf-8", errors="replace")
-            network.pages[page] = list(_html_files(text, listing.absolute().as_uri()))
+            network.pages[page] = _local_files(listing)
         else:
             entries = sorted(path.absolute().iterdir()) if path.is_dir() else []
             network.pages[page] = [IndexFile(e.name, e.as_uri(), size=e.stat().st_size) for e in entries]
     files: list[IndexFile] = network.pages[page]
+    return files
+
+
+def _local_files(listing: Path) -> list[IndexFile]:
+    """The parser takes longer to import than a plan takes to solve, so its answer is kept."""
+    text, url = listing.read_text(encoding="utf-8", errors="replace"), listing.absolute().as_uri()
+    if (rows := recall("local-pages", [url, text])) is not None:
+        return [IndexFile(*row) for row in rows]
+    files = list(_html_files(text, url))
+    if all(file.url.startswith("file:") for file in files):  # any other link may hold a token
+        remember("local-pages", [url, text], files)
     return files
 
 

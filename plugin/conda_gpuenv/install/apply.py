@@ -42,6 +42,7 @@ from conda_gpuenv.storage import write_atomically, write_users_file
 from conda_gpuenv.wording import counted
 
 Check = Callable[[Path], Iterable[Finding]]
+_WRITTEN_UNCLAIMED = ("bin", "scripts", "include", "conda-meta")
 
 
 @dataclass
@@ -247,10 +248,14 @@ def _has_content(path: str) -> bool:
     return Path(path).is_file() and Path(path).stat().st_size > 0
 
 
-def _package_folders(prefix: Path) -> Iterator[Path]:
-    """Those of site-packages, but for the metadata. They hold most of an environment's files."""
-    site = Environment(prefix).site_packages
-    yield from (path for path in site.iterdir() if is_folder(path) and "." not in path.name) if site else ()
+def _out_of_wheels_way(prefix: Path) -> Iterator[Path]:
+    """The folders in which a change of wheels writes only what it has claimed. They hold most files."""
+    environment = Environment(prefix)
+    site, prefix = environment.site_packages, environment.prefix
+    above = [folder for folder in (site, *site.parents) if folder.is_relative_to(prefix)] if site else []
+    for path in (path for folder in above for path in folder.iterdir() if is_folder(path)):
+        if path not in above and "." not in path.name and path.name.lower() not in _WRITTEN_UNCLAIMED:
+            yield path
 
 
 def create(
@@ -285,7 +290,7 @@ def update(
     check: Check | None = None,
 ) -> list[Finding]:
     """Make the changes `todo`, or leave the environment as it was. Fetches what `fetched` lacks."""
-    with guarded(prefix, deferred=_package_folders(prefix) if todo.are_wheels_alone else ()) as journal:
+    with guarded(prefix, deferred=_out_of_wheels_way(prefix) if todo.are_wheels_alone else ()) as journal:
         if not todo.applies_to(prefix):
             message = f"Another command has changed {prefix} since these changes were worked out."
             raise Refusal.of(Code.PREFIX_BUSY, message, "Run this one again.")

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from conda_gpuenv.credentials import conceal
@@ -19,7 +20,7 @@ from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.split_wheels import installed_path, large_files, read_manifest, split
 from conda_gpuenv.storage import cache_dir, recall, remember
 
-FileSizes = Mapping[str, int]  # a path under site-packages → its size
+FileSizes = Mapping[str, int]  # a path → its size
 _LARGE_WHEEL = 20_000_000
 
 
@@ -125,11 +126,22 @@ def _reading(wheel: Path) -> Iterator[None]:
         raise Refusal.of(Code.INVALID_FILE, message, "Replace the file on the index.") from None
 
 
-def wheel_contents(wheel: Path) -> FileSizes:
+@lru_cache(1024)
+def _members(wheel: Path, modified: int) -> FileSizes:
     with _reading(wheel), zipfile.ZipFile(wheel) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist() if not member.is_dir()}
-    sizes |= {name: file.size for name, file in large_files(wheel).items()}
-    return {path: size for name, size in sizes.items() if (path := installed_path(name))}
+    return sizes | {name: file.size for name, file in large_files(wheel).items()}
+
+
+def wheel_contents(wheel: Path) -> FileSizes:
+    members = _members(wheel, wheel.stat().st_mtime_ns)
+    return {path: size for name, size in members.items() if (path := installed_path(name))}
+
+
+def wheel_data(wheel: Path) -> list[str]:
+    """The files that a wheel puts outside site-packages, relative to the prefix."""
+    parts = (name.partition(".data/data/") for name in _members(wheel, wheel.stat().st_mtime_ns))
+    return [path for before, _, path in parts if path and "/" not in before]
 
 
 def is_intact(site_packages: Path | None, contents: FileSizes) -> bool:

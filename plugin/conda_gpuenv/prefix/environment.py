@@ -6,8 +6,9 @@ import csv
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from conda_gpuenv.runtime.loader.layout import Layout
 
 PLACEHOLDER = "conda-gpuenv"  # the INSTALLER of a distribution that only says that its name is provided
 _UNSET = "***unset***"  # what `conda env config vars unset` leaves in place of a value
+_MOST_PACKAGES = 1024
 
 
 def _read(path: Path) -> str:
@@ -31,11 +33,22 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> Mapping[str, Any]:
+    return _parsed_json(_read(path))
+
+
+# By their text, so never stale. One change takes a dozen snapshots of an environment.
+@lru_cache(_MOST_PACKAGES)
+def _parsed_json(text: str) -> Mapping[str, Any]:
     try:
-        return dict(json.loads(_read(path)))
+        return dict(json.loads(text))
     except (ValueError, TypeError):
         return {}
+
+
+@lru_cache(_MOST_PACKAGES)
+def _recorded_files(text: str) -> tuple[str, ...]:
+    return tuple(row[0].replace("\\", "/") for row in csv.reader(text.splitlines()) if row)
 
 
 def requirement_name(text: str) -> str:
@@ -57,11 +70,11 @@ class InstalledPackage:
         return f"{self.name} {self.version} ({self.manager})"
 
     @cached_property
-    def conda_record(self) -> dict[str, Any]:
+    def conda_record(self) -> Mapping[str, Any]:
         return _read_json(self.metadata)
 
     @property
-    def direct_url(self) -> dict[str, Any]:
+    def direct_url(self) -> Mapping[str, Any]:
         """Where pip got a package that came from no index (PEP 610)."""
         return _read_json(self.metadata / "direct_url.json")
 
@@ -83,10 +96,9 @@ class InstalledPackage:
         """Relative to `root`, with forward slashes."""
         if self.manager == "conda":
             return tuple(file.replace("\\", "/") for file in self.conda_record.get("files", ()))
-        rows = csv.reader(_read(self.metadata / "RECORD").splitlines())
-        return tuple(row[0].replace("\\", "/") for row in rows if row)
+        return _recorded_files(_read(self.metadata / "RECORD"))
 
-    @property
+    @cached_property
     def root(self) -> Path:
         return self.metadata.parent.parent if self.manager == "conda" else self.metadata.parent
 
@@ -204,10 +216,9 @@ class Environment:
     def _installed_by_conda(self, distribution: InstalledPackage) -> bool:
         if installer := _read(distribution.metadata / "INSTALLER").strip():
             return installer == "conda"
-        # Some conda packages name no installer.
-        return any(
-            package.lists(distribution.metadata / "METADATA") for package in self.conda_packages.values()
-        )
+        # Some conda packages name no installer. The one of the same name is the likeliest.
+        packages = sorted(self.conda_packages.values(), key=lambda each: each.name != distribution.name)
+        return any(package.lists(distribution.metadata / "METADATA") for package in packages)
 
     def packages_of(self, framework: Framework) -> list[InstalledPackage]:
         """The installed packages that hold `framework` or a part of it, wheels first."""

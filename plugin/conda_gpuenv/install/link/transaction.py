@@ -6,7 +6,7 @@ import gc
 import logging
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -22,6 +22,7 @@ from conda.models.records import PackageCacheRecord, PackageRecord
 
 from conda_gpuenv.credentials import redact
 from conda_gpuenv.install.fetch.conda_cache import cached_record, planned_record
+from conda_gpuenv.install.link.conda_patches import patched_conda
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import CondaPackage
 
@@ -31,25 +32,6 @@ def _stop_scripts() -> None:
     for process in list(ACTIVE_SUBPROCESSES):
         process.kill()
         process.wait()
-
-
-@contextmanager
-def _patched_conda(entries: Mapping[str, Any]) -> Iterator[None]:
-    """Our one patch of conda's transaction code. No setting or plugin hook reaches these names."""
-    patch: dict[str, object] = {
-        # conda would read every package cache, then link the first entry of that name, whatever its hash.
-        "PackageCacheData": SimpleNamespace(get_entry_to_link=lambda record: entries[record.name]),
-        # conda would turn Ctrl-C into an error that some of its steps ignore.
-        "signal_handler": nullcontext,
-        # A reporter plugin cannot silence one transaction: conda keeps the first that it has used.
-        "get_spinner": nullcontext,
-    }
-    original = {name: getattr(link, name) for name in patch}
-    vars(link).update(patch)
-    try:
-        yield
-    finally:
-        vars(link).update(original)
 
 
 @contextmanager
@@ -105,7 +87,7 @@ def transact(
             update_specs=tuple(map(MatchSpec, requested)),
             neutered_specs=(),
         )
-        with _patched_conda(entries), _transaction_settings():
+        with patched_conda(entries), _transaction_settings():
             transaction = link.UnlinkLinkTransaction(setup)
             transaction._pfe = SimpleNamespace(_executed=True)  # its own fetch has nothing left to do
             transaction.prepare()

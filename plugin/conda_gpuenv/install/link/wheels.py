@@ -11,7 +11,7 @@ from conda_gpuenv.credentials import redact
 from conda_gpuenv.install.changes import paths_of
 from conda_gpuenv.install.installers import Installer
 from conda_gpuenv.install.undo.journal import Journal
-from conda_gpuenv.install.wheel_cache import FileSizes, is_intact, wheel_contents
+from conda_gpuenv.install.wheel_cache import FileSizes, is_intact, wheel_contents, wheel_data
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.prefix.environment import Environment, InstalledPackage
@@ -23,7 +23,8 @@ def wheel_paths(wheel: Path, environment: Environment) -> set[str]:
     """Where the wheel's contents and its metadata will lie."""
     info = "-".join(wheel.name.split("-")[:2]) + ".dist-info"
     names = [*wheel_contents(wheel), *(f"{info}/{name}" for name in ("METADATA", "WHEEL", "RECORD"))]
-    return {os.path.normpath(f"{environment.site_packages}/{name}") for name in names}
+    paths = [f"{environment.site_packages}/{name}" for name in names]
+    return {*map(os.path.normpath, [*paths, *(f"{environment.prefix}/{name}" for name in wheel_data(wheel))])}
 
 
 def in_rounds(contents: Mapping[str, FileSizes]) -> list[list[str]]:

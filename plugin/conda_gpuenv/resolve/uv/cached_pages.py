@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import cached_property
 
 from conda_gpuenv.indexes.index import configured_files
 from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.resolve.releases import is_read
 from conda_gpuenv.storage import recall, remember
 from conda_gpuenv.threads import in_threads
 
@@ -32,9 +33,11 @@ class CachedPages:
         known = list(map(self._digests.get, unread))
         return all(known) and known == list(in_threads(self._digest, unread))
 
-    def remember(self, names: Collection[str]) -> None:
-        """Let later runs compare these pages, which uv has just fetched."""
-        if names:
+    def note_fetched(self, fetched: Iterable[str]) -> None:
+        """Let later runs compare those that we have read too. To read more would double the cost."""
+        new = set(fetched) - self.read
+        self.read |= new
+        if names := [name for name in new if is_read(self._network, name)]:
             self._digests.update(zip(names, in_threads(self._digest, names), strict=True))
             remember("uv-pages", self._key, self._digests)
 

@@ -17,12 +17,17 @@ from conda_gpuenv.sources.old_tools import needs_older_python
 _NO_SOLUTION = 1  # uv's exit status where other versions might work; 2 is for all that stopped it trying
 # A local version outranks the index's file of the same release, and still satisfies `==`.
 OFFER_LABEL = "+gpuenv"
+# Offline, uv passes over a release whose metadata it has not cached, and says so only in its log.
+SHOW_GAPS = {"RUST_LOG": "uv_resolver=warn"}
 
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _PACKAGE = re.compile(
     rf"({_NAME})(?=[\[{{]|[<>=!~]=?[=\d]| @ | was not found)"
     r"|(?:depends? on|requires?|versions? of|and) "
     rf"(?!(?:all|because|one|only|the|we|you|your|building)\b)({_NAME})"
+)
+_ASIDES = re.compile(
+    r"(?m)^(?:warning:|WARN| *(?:Updat|Download)(?:ing|ed)| *Building| *Built) .*\n|^\s*hint: (?s:.*)"
 )
 _ABOUT_PYTHON = re.compile(r"Python|python_(?:full_)?version|no usable wheels|has no wheels|have no wheels")
 _NO_WHEEL = re.compile("no usable wheels|is disabled")
@@ -37,13 +42,7 @@ def conflict_in(output: str, status: int, planned: Iterable[str], foreign: str |
 
     uv saw one version of each `planned` package. `foreign` is the platform, if it is not this machine's.
     """
-    text = redact(
-        re.sub(
-            r"(?m)^(?:warning:| *(?:Updat|Download)(?:ing|ed)| *Building| *Built) .*\n|^\s*hint: (?s:.*)",
-            "",
-            output,
-        )
-    ).replace(OFFER_LABEL, "")
+    text = redact(_ASIDES.sub("", output)).replace(OFFER_LABEL, "")
     text = re.sub(r"(?m)^error: |^ *(?:cause:|×|╰─▶|├─▶|│) ?| @ file:\S*/stubs/\S*\.whl", "", text).strip()
     headline, _, details = text.partition("\n")
     if status != _NO_SOLUTION or "Git operation failed" in text:
@@ -113,7 +112,7 @@ def lacking_extras(output: str) -> frozenset[str]:
 
 
 def lacks_the_network(output: str) -> bool:
-    """Whether an offline run failed for something that uv has not cached."""
+    """Whether an offline run missed something that uv has not cached."""
     return bool(
         re.search(
             "in the cache|downloaded from a registry|network (?:was|is) disabled", " ".join(output.split())

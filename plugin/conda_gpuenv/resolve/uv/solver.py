@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import tomli_w
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from conda_gpuenv.credentials import conceal_link, expand
@@ -24,18 +25,19 @@ from conda_gpuenv.indexes.uv import run_uv
 from conda_gpuenv.machine.host import host_platform, planned_macos
 from conda_gpuenv.models.findings import Refusal
 from conda_gpuenv.models.machine import Machine, processor
-from conda_gpuenv.models.pip_requirements import parse_requirements
+from conda_gpuenv.models.pip_requirements import applicable, parse_requirements
 from conda_gpuenv.models.plan import PipPackage
 from conda_gpuenv.models.spec import FileRules
 from conda_gpuenv.models.versions import numbers, series
 from conda_gpuenv.processes import Finished
 from conda_gpuenv.resolve.conflicts import PYTHON, Conflict, Kind, Unsolvable
 from conda_gpuenv.resolve.hashes import preferring
-from conda_gpuenv.resolve.releases import is_read, releases_of
+from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.uv.cached_pages import CachedPages
 from conda_gpuenv.resolve.uv.file_rules import from_links, without_other_releases
 from conda_gpuenv.resolve.uv.given_metadata import GivenMetadata
 from conda_gpuenv.resolve.uv.problems import (
+    SHOW_GAPS,
     check_indexes,
     conflict_in,
     has_lost_files,
@@ -96,85 +98,50 @@ class UvSolver:
         """Raises Unsolvable. `expected` are versions that are installed, or that the indexes just offered."""
         if not request.requirements:
             return UvSolution()
-        if (expected or self._pages.read) and not self._network.settings.offline:
-            solution = self._from_the_cache(request, machine, expected)
-            if solution:
-                return solution
+        solve = partial(self._solve_once, machine=machine, expected=expected)
         is_one = len(self._network.settings.indexes) < 2
-        solution, before = None, set(self._pages.read)
-        try:
-            solution = (self._solve_once if is_one else self._keeping_preferences)(request, machine)
-            return solution
-        finally:
-            # Reading a page costs us as much as it costs uv, so a first solve leaves them alone.
-            new = (
-                {p.name for p in solution.packages if p.name not in expected} if solution and expected else ()
-            )
-            fetched = self._pages.read - before
-            self._pages.remember([name for name in fetched if name in new or is_read(self._network, name)])
+        return solve(request) if is_one else _keeping_preferences(solve, request)
 
-    def _from_the_cache(
-        self, request: UvRequest, machine: Machine, expected: Mapping[str, str]
-    ) -> UvSolution | None:
-        """uv's answer offline stands if the pages that could change it are current."""
-        try:
-            solution = self._solve_once(request, machine, offline=True)
-        except Unsolvable as failure:
-            conflict, ours = failure.conflict, {PYTHON, *(stub.name for stub in request.stubs)}
-            ours.update(stub.name for stub in request.offers)
-            may_stand = conflict.kind is Kind.WHEELS and not conflict.names(*request.preferred)
-            if may_stand and self._pages.are_current(conflict.packages - ours):
-                raise
-            return None
-        except Refusal:
-            return None
-        doubtful = [p for p in solution.packages if expected.get(p.name) != p.version]
-        is_overruled = any(request.preferred.get(p.name, p.version) != p.version for p in doubtful)
-        if is_overruled and len(self._network.settings.indexes) > 1:  # see `_keeping_preferences`
-            return None
-        by_url = {p.name for p in doubtful if p.origin != "index"}
-        is_current = by_url <= self._pages.read and self._pages.are_current(p.name for p in doubtful)
-        return solution if is_current else None
-
-    def _keeping_preferences(self, request: UvRequest, machine: Machine) -> UvSolution:
-        """uv rules a preferred version out if the first index that lists it has no wheel that fits."""
-        try:
-            solution = self._solve_once(request, machine)
-        except Unsolvable as failure:
-            if not failure.conflict.names(*request.preferred):
-                raise
-            of_offers = tuple(each for each in request.preferences if each[0] not in request.preferred)
-            solution = self._solve_once(replace(request, preferences=of_offers), machine)
-        solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
-        preferred = {name: version for name, version in request.preferred.items() if name in solved}
-        if preferred.items() <= solved.items():
-            return solution
-        asked = {each.name for each in parse_requirements(request.requirements)}
-        floors = [f"{name}>={solved[name]}" for name in solved if name in asked - preferred.keys()]
-        others = tuple(each for each in request.preferences if each[0] not in preferred)
-        loose = replace(request, preferences=others).within(*floors)
-        wishes = [Wish(name, f"{name}=={version}") for name, version in preferred.items()]
-
-        def solve(pins: Sequence[str]) -> UvSolution:
-            pinned = loose.within(*pins)
-            return self._from_the_cache(pinned, machine, {}) or self._solve_once(pinned, machine)
-
-        return solve_wishing(solve, wishes)[0]
-
-    def _solve_once(self, request: UvRequest, machine: Machine, *, offline: bool = False) -> UvSolution:
+    def _solve_once(self, request: UvRequest, machine: Machine, expected: Mapping[str, str]) -> UvSolution:
+        """Offline where that gives the same answer."""
         request = request.within(*without_other_releases(self._network, self._rules.only_links))
         request = replace(request, only_binary=(*request.only_binary, *self._rules.only_binary))
         if machine.platform != host_platform():
             request = replace(request, only_binary=(":all:",))
-        key = (request, _uv_platform(machine), offline)
+        key = (request, _uv_platform(machine))
         if key not in self._results:
-            self._results[key] = self._compile(request, machine, offline=offline)
-        result = self._results[key]
-        if not offline:
-            self._pages.read.update(result.packages if isinstance(result, Conflict) else result.versions)
-        if isinstance(result, Conflict):
+            cached = self._from_the_cache(request, machine, expected)
+            self._results[key] = cached or self._online(request, machine)
+        if isinstance(result := self._results[key], Conflict):
             raise Unsolvable(result)
         return result
+
+    def _online(self, request: UvRequest, machine: Machine) -> UvSolution | Conflict:
+        result = self._compile(request, machine, offline=False)
+        self._pages.note_fetched(result.packages if isinstance(result, Conflict) else result.versions)
+        return result
+
+    def _from_the_cache(
+        self, request: UvRequest, machine: Machine, expected: Mapping[str, str]
+    ) -> UvSolution | Conflict | None:
+        """uv's answer offline stands if it lacked nothing, and the pages that could change it are current."""
+        if self._network.settings.offline or not (expected or self._pages.read):
+            return None
+        ours = {PYTHON, *(stub.name for stub in (*request.stubs, *request.offers))}
+        new = {each.name for each in _from_indexes(request, machine)} - ours - expected.keys()
+        try:
+            if not self._pages.are_current(new):  # their pages are few beside those of all the rest
+                self._online(_narrowed(request, machine, new), machine)
+            result = self._compile(request, machine, offline=True)
+        except Refusal:
+            return None
+        if isinstance(result, Conflict):
+            stands = result.kind is Kind.WHEELS and self._pages.are_current(result.packages - ours)
+            return result if stands else None
+        doubtful = [p for p in result.packages if expected.get(p.name) != p.version]
+        by_url = {p.name for p in doubtful if p.origin != "index"}
+        stands = by_url <= self._pages.read and self._pages.are_current(p.name for p in doubtful)
+        return result if stands else None
 
     def needs_a_compiler(self, package: PipPackage) -> bool:
         """Whether it is the source of a release whose wheels are for other Pythons or platforms."""
@@ -197,9 +164,9 @@ class UvSolver:
                 settings, find_links=(*settings.find_links, str(offers)), offline=offline or settings.offline
             )
             planned = request.planned or Planned.of(request.python, None, None, machine, {})
-            environ = (
-                {**os.environ, "MACOSX_DEPLOYMENT_TARGET": planned_macos()} if machine.is_mac else os.environ
-            )
+            environ = os.environ | (SHOW_GAPS if offline else {})
+            if machine.is_mac:
+                environ["MACOSX_DEPLOYMENT_TARGET"] = planned_macos()
 
             def run(lines: list[str], options: list[str], *, cached: bool = True) -> Finished:
                 stdin = "\n".join(map(requirement_with_credentials, lines))
@@ -217,9 +184,9 @@ class UvSolver:
                 done = self._sources.compile(
                     request.requirements, planned, folder, partial(run, cached=False)
                 )
+            if offline and lacks_the_network(done.stderr):
+                raise not_cached("The package index")
             if done.returncode:
-                if offline and lacks_the_network(done.stderr):
-                    raise not_cached("The package index")
                 check_indexes(self._network, done.stderr)
                 foreign = machine.platform if machine.platform != host_platform() else None
                 failure = conflict_in(done.stderr, done.returncode, (s.name for s in request.stubs), foreign)
@@ -242,6 +209,45 @@ class UvSolver:
             if self._sources.review(packages, planned):
                 return self._compile(request, machine, offline=offline)
             return UvSolution(packages, versions, lacking_extras(done.stderr))
+
+
+def _from_indexes(request: UvRequest, machine: Machine) -> list[Requirement]:
+    """What the request and its stubs ask of the indexes."""
+    lines = [*request.requirements, *(line for stub in request.stubs for line in stub.requirements)]
+    return [
+        each
+        for each in applicable(parse_requirements(lines), series(request.python), machine)
+        if not each.url
+    ]
+
+
+def _narrowed(request: UvRequest, machine: Machine, names: set[str]) -> UvRequest:
+    """The request for `names` alone. Paths and URLs stay, or an index would be asked for their names."""
+    direct = [line for line in request.requirements if all(each.url for each in parse_requirements([line]))]
+    asked = _from_indexes(request, machine)
+    narrow = replace(request, requirements=(*direct, *(str(each) for each in asked if each.name in names)))
+    return narrow.within(*(f"{each.name}{each.specifier}" for each in asked if each.specifier))
+
+
+def _keeping_preferences(solve: Callable[[UvRequest], UvSolution], request: UvRequest) -> UvSolution:
+    """uv rules a preferred version out if the first index that lists it has no wheel that fits."""
+    try:
+        solution = solve(request)
+    except Unsolvable as failure:
+        if not failure.conflict.names(*request.preferred):
+            raise
+        of_offers = tuple(each for each in request.preferences if each[0] not in request.preferred)
+        solution = solve(replace(request, preferences=of_offers))
+    solved = {package.name: package.version for package in solution.packages if package.origin == "index"}
+    preferred = {name: version for name, version in request.preferred.items() if name in solved}
+    if preferred.items() <= solved.items():
+        return solution
+    asked = {each.name for each in parse_requirements(request.requirements)}
+    floors = [f"{name}>={solved[name]}" for name in solved if name in asked - preferred.keys()]
+    others = tuple(each for each in request.preferences if each[0] not in preferred)
+    loose = replace(request, preferences=others).within(*floors)
+    wishes = [Wish(name, f"{name}=={version}") for name, version in preferred.items()]
+    return solve_wishing(lambda pins: solve(loose.within(*pins)), wishes)[0]
 
 
 def _compile_arguments(request: UvRequest, machine: Machine, output: Path) -> list[str]:
