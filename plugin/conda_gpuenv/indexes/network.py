@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import ssl
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -206,4 +207,8 @@ class Network:
             cert=self.settings.client_cert,
             proxies={"http": proxy, "https": proxy} if proxy else None,
         )
-        return answer(url, send, accept)
+        response = answer(url, send, accept)
+        if response.status_code == 206 and response.headers.get("Content-Length") == "1":
+            with suppress(requests.RequestException):
+                _ = response.content  # closed unread, a probe would take its connection with it
+        return response

@@ -5,13 +5,17 @@ Another file gets the names that the imports looked for, found or not.
 """
 
 import faulthandler
+import gc
 import importlib
 import json
 import os
 import re
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
+
+HELPER_SECONDS = 5  # after that, what is left to it is imported in its turn
 
 
 def describe(error: BaseException) -> "dict[str, object]":
@@ -51,8 +55,11 @@ class Witness:
         return iter(())  # before 3.10, `next` is called on it
 
 
-def main(packages: str, seconds: str, answers: str, probed: str) -> None:
+def main(packages: str, seconds: str, answers: str, probed: str, *helper: str) -> None:
+    """`helper` is a command that imports other packages meanwhile."""
     del sys.argv[1:]  # some packages parse them
+    gc.disable()  # an import makes little garbage, and the search for it takes a fifth of the time
+    beside = helper and subprocess.Popen(helper, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     witness = Witness()
     sys.meta_path.insert(0, witness)
     with open(answers, "w", buffering=1) as file:
@@ -67,8 +74,14 @@ def main(packages: str, seconds: str, answers: str, probed: str) -> None:
                 file.write(json.dumps(describe(error)) + "\n")
                 break
             file.write("null\n")
+    faulthandler.cancel_dump_traceback_later()
     with open(probed, "a") as file:
         print(*{name.partition(".")[0] for name in list(witness.names)}, file=file)
+    if beside:
+        try:
+            beside.wait(HELPER_SECONDS)
+        except subprocess.TimeoutExpired:
+            beside.kill()
     sys.stderr.flush()
     os._exit(0)  # without waiting for the threads that an import began
 

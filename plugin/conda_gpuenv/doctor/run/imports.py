@@ -22,7 +22,7 @@ from conda_gpuenv.doctor.run.selftest import child_variables, describe_status, r
 from conda_gpuenv.machine.targets import current_machine
 from conda_gpuenv.machine.visible import visible_entries
 from conda_gpuenv.models.findings import Code, Finding, Severity, note, printable
-from conda_gpuenv.prefix.environment import Environment, InstalledPackage
+from conda_gpuenv.prefix.environment import Environment, InstalledPackage, requirement_name
 
 _RUNNER = Path(__file__).with_name("import_runner.py")
 _INSTALLERS = ("python", "pip", "setuptools", "wheel")
@@ -122,23 +122,45 @@ def _import_all(
     time_limit: float,
     probed: set[str],
 ) -> Iterator[_Failed]:
-    """One process imports package after package, and a new one takes over after each failure."""
+    """One process imports package after package, and a new one takes over after each failure.
+
+    At first a helper imports those that need no framework. Only its successes count.
+    """
     left, runner = list(wanted), _RUNNER.read_text(encoding="utf-8")
+    aside = [package for package in left if not _loads_a_framework(package, wanted[package])]
+    aside = aside if len(aside) < len(left) and (os.cpu_count() or 1) > 1 else []
     with importing_variables(shell) as (variables, folder):
-        answers, names = folder / "answers", folder / "names"
-        names.touch()
+
+        def command(packages: list[InstalledPackage], role: str) -> list[str | Path]:
+            (folder / role).write_text("")
+            modules = json.dumps([wanted[package] for package in packages])
+            return [python, "-c", runner, modules, str(time_limit), folder / role, folder / f"{role}.names"]
+
+        def answers(role: str) -> list[Any]:
+            return [json.loads(line) for line in (folder / role).read_text().split("\n")[:-1]]
+
         while left:
-            answers.write_text("")
-            modules = json.dumps([wanted[package] for package in left])
-            command: list[str | Path] = [python, "-c", runner, modules, str(time_limit), answers, names]
-            status, output = run_python(command, variables, time_limit * len(left) + _START_SECONDS)
-            lines = [json.loads(line) for line in answers.read_text().split("\n")[:-1]]
+            left = [package for package in left if package not in aside]
+            arguments = [*command(left, "main"), *(command(aside, "helper") if aside else ())]
+            status, output = run_python(arguments, variables, time_limit * len(left) + _START_SECONDS)
+            lines = answers("main")
             passed = lines.count(None)
             del left[:passed]
             # An earlier import may be the cause, so a failure counts only at the start of a process.
             if left and (not passed or status is None or "Timeout (" in output):
                 yield _Failed(left.pop(0), (lines and lines[-1]) or {}, status, output)
-        probed.update(names.read_text().split())
+            if aside:  # without its names it was cut off, and has not said what its imports looked for
+                passed = answers("helper").count(None) if (folder / "helper.names").exists() else 0
+                left, aside = left + aside[passed:], []
+        probed.update(name for listing in folder.glob("*.names") for name in listing.read_text().split())
+
+
+def _loads_a_framework(package: InstalledPackage, modules: list[str]) -> bool:
+    needed = {requirement_name(line) for line in package.requires if "extra" not in line}
+    return any(
+        each.modules[0] in modules or not needed.isdisjoint([*each.distributions, *each.conda_names])
+        for each in frameworks().values()
+    )
 
 
 def _explained(failed: _Failed, environment: Environment, severity: Severity) -> ImportFailure:

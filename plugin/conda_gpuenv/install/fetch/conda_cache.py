@@ -5,18 +5,23 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
 from conda_gpuenv.credentials import for_conda
 from conda_gpuenv.indexes.download import known_sha256
 from conda_gpuenv.indexes.network import read_only_cache
+from conda_gpuenv.indexes.uv import TOOL_SECONDS
 from conda_gpuenv.install.fetch.channels import checksum, package_url
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import CondaPackage
+from conda_gpuenv.processes import run
 from conda_gpuenv.storage import file_sha256
 
 _RECORD = Path("info", "repodata_record.json")
+_WORTH_A_PROCESS = 500_000
+_EXTRACT = "import sys; from conda_package_streaming.extract import extract; extract(*sys.argv[1:])"
 
 
 def _stem(package: CondaPackage) -> str:
@@ -118,9 +123,15 @@ def find_archive(package: CondaPackage) -> Path | None:
 
 
 def _extract(archive: Path, folder: Path) -> None:
+    """A large one in a process of its own: in a thread, tarfile would hold up the downloads."""
     from conda_package_streaming.extract import extract
 
-    extract(str(archive), folder)
+    if archive.stat().st_size < _WORTH_A_PROCESS:
+        extract(str(archive), folder)
+        return
+    done = run([sys.executable, "-c", _EXTRACT, archive, folder], seconds=TOOL_SECONDS, cwd=folder.parent)
+    if done.returncode:
+        raise OSError(done.output.strip().rpartition("\n")[2] or f"status {done.returncode}")
 
 
 def unpack(package: CondaPackage, archive: Path, cache: Path) -> Path:
@@ -128,7 +139,7 @@ def unpack(package: CondaPackage, archive: Path, cache: Path) -> Path:
     folder = cache / _stem(package)
     staging = cache / f".{folder.name}.unpacking"  # what lies one level down, conda does not see
     shutil.rmtree(staging, ignore_errors=True)
-    new = staging / "new"
+    new = staging / os.urandom(2).hex()  # the process of a killed command may still be writing
     try:
         new.mkdir(parents=True)
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -48,23 +49,33 @@ def _next(results: SimpleQueue[BaseException | None]) -> BaseException | None:
             return results.get(timeout=0.5)
 
 
+def _taken(take: Callable[[], _Job]) -> _Job | None:
+    try:
+        return take()
+    except IndexError:
+        return None
+
+
 def _run_all(jobs: Sequence[_Job], progress: Progress, growth: int) -> None:
-    """Run the jobs, largest first, until one fails. The threads are daemons, so Ctrl-C never waits."""
+    """Run the jobs until one fails. The threads are daemons, so Ctrl-C never waits.
+
+    Large files keep the network and the inflater busy, and small ones Python, so both kinds run at once.
+    """
     if not jobs:
         return
     require_space((job.folder, job.package.size * growth) for job in jobs)
-    waiting = iter(sorted(jobs, key=lambda job: -job.package.size))
+    waiting = deque(sorted(jobs, key=lambda job: job.package.size))
     results: SimpleQueue[BaseException | None] = SimpleQueue()
     stopped = threading.Event()
 
-    def work_through(advance: Advance) -> None:
+    def work_through(take: Callable[[], _Job], advance: Advance) -> None:
         def tick(count: int = 0) -> None:
             if stopped.is_set():
                 raise KeyboardInterrupt
             advance(count)
 
         try:
-            for job in waiting:
+            while job := _taken(take):
                 tick()
                 with locked(job.folder / f".{job.package.filename}.lock", tick):
                     job.work(tick)
@@ -75,8 +86,8 @@ def _run_all(jobs: Sequence[_Job], progress: Progress, growth: int) -> None:
     total = sum(job.package.size for job in jobs)
     with progress.step(f"Fetching {counted(jobs, 'package')}", total) as advance:
         try:
-            for _ in range(min(_THREADS, len(jobs))):
-                threading.Thread(target=work_through, args=(advance,), daemon=True).start()
+            for take in [*[waiting.pop] * _THREADS, waiting.popleft][: len(jobs)]:
+                threading.Thread(target=work_through, args=(take, advance), daemon=True).start()
             with reporting_a_full_disk("fetching packages"):
                 for _ in jobs:
                     if error := _next(results):
