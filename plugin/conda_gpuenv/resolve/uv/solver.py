@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -53,6 +54,7 @@ from conda_gpuenv.storage import tomllib
 log = logging.getLogger(__name__)
 
 _UV_GLIBC = (17, 28, *range(31, 41))  # the only ones that uv takes as targets
+_MOST_REFRESHES = 2
 
 
 @dataclass(frozen=True)
@@ -128,20 +130,21 @@ class UvSolver:
         if self._network.settings.offline or not (expected or self._pages.read):
             return None
         ours = {PYTHON, *(stub.name for stub in (*request.stubs, *request.offers))}
-        new = {each.name for each in _from_indexes(request, machine)} - ours - expected.keys()
-        try:
-            if not self._pages.are_current(new):  # their pages are few beside those of all the rest
-                self._online(_narrowed(request, machine, new), machine)
-            result = self._compile(request, machine, offline=True)
-        except Refusal:
-            return None
-        if isinstance(result, Conflict):
-            stands = result.kind is Kind.WHEELS and self._pages.are_current(result.packages - ours)
-            return result if stands else None
-        doubtful = [p for p in result.packages if expected.get(p.name) != p.version]
-        by_url = {p.name for p in doubtful if p.origin != "index"}
-        stands = by_url <= self._pages.read and self._pages.are_current(p.name for p in doubtful)
-        return result if stands else None
+        doubtful = {each.name for each in _from_indexes(request, machine)} - ours - expected.keys()
+        with suppress(Refusal):
+            for _ in range(_MOST_REFRESHES):
+                if not self._pages.are_current(doubtful):  # these pages are few beside all the others
+                    self._online(_narrowed(request, machine, doubtful - self._pages.read), machine)
+                result = self._compile(request, machine, offline=True)
+                if isinstance(result, Conflict):
+                    stands = result.kind is Kind.WHEELS and self._pages.are_current(result.packages - ours)
+                    return result if stands else None
+                changed = [p for p in result.packages if expected.get(p.name) != p.version]
+                if any(p.origin != "index" and p.name not in self._pages.read for p in changed):
+                    return None
+                if self._pages.are_current(doubtful := {p.name for p in changed}):
+                    return result
+        return None
 
     def needs_a_compiler(self, package: PipPackage) -> bool:
         """Whether it is the source of a release whose wheels are for other Pythons or platforms."""
@@ -225,7 +228,8 @@ def _narrowed(request: UvRequest, machine: Machine, names: set[str]) -> UvReques
     """The request for `names` alone. Paths and URLs stay, or an index would be asked for their names."""
     direct = [line for line in request.requirements if all(each.url for each in parse_requirements([line]))]
     asked = _from_indexes(request, machine)
-    narrow = replace(request, requirements=(*direct, *(str(each) for each in asked if each.name in names)))
+    lines = [*direct, *(str(each) for each in asked if each.name in names), *sorted(names)]
+    narrow = replace(request, requirements=tuple(lines))
     return narrow.within(*(f"{each.name}{each.specifier}" for each in asked if each.specifier))
 
 
