@@ -17,6 +17,7 @@ from ruamel.yaml import YAML
 
 from conda_gpuenv import __version__
 from conda_gpuenv.cli import COMMANDS, parse
+from conda_gpuenv.export.image_build import CONDA_NAMES
 from conda_gpuenv.lockfile import read_lock
 from conda_gpuenv.models.findings import Code
 from conda_gpuenv.prefix.environment import Environment
@@ -229,19 +230,23 @@ def test_the_architecture_names_real_layers_and_functions():
         pkgutil.resolve_name(f"conda_gpuenv.{name}")
 
 
+def conda_name(requirement):
+    return CONDA_NAMES.get(requirement.name, requirement.name)
+
+
 @pytest.mark.parametrize("page", sorted(ROOT.glob("README*.md")), ids=lambda page: page.name)
 def test_the_install_command_names_every_dependency(page):
     command = re.search(r"-c conda-forge (.*)", page.read_text(encoding="utf-8"))[1]
     named, needed = shlex.split(command), requires("conda-gpuenv")
     assert {canonicalize_name(Requirement(text).name) for text in named} == {
-        canonicalize_name(Requirement(text).name) for text in needed
+        canonicalize_name(conda_name(Requirement(text))) for text in needed
     }
 
 
 def test_the_conda_recipe_follows_the_wheel():
     recipe = YAML().load(ROOT / "conda.recipe/recipe.yaml")
     wheel = {
-        f"{r.name} {r.specifier}".replace("ruamel-", "ruamel.")
+        f"{conda_name(r)} {r.specifier}".replace("ruamel-", "ruamel.")
         for r in map(Requirement, requires("conda-gpuenv"))
     }
     assert recipe["package"]["version"] == __version__

@@ -100,3 +100,18 @@ def test_create_keeps_the_environment_and_does_not_call_it_ready(workspace):
 
     made = api.create(api.Request(spec, machine=api.TargetSpec(("RTX 3060",), "580")), "env")
     assert [each.culprits for each in made.failed_imports] == [("plot-base",), ("old-app", "numpy")]
+
+
+@pytest.mark.parametrize("code", ["import absent", "import os; os.abort()"])
+def test_packages_that_need_no_framework_are_imported_meanwhile(conda_env, tmp_path, monkeypatch, code):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    flag, probed = str(tmp_path / "flag"), set()
+    waits = f"import os, time\nwhile not os.path.exists({flag!r}): time.sleep(0.01)"
+    conda_env.wheel("waits", "1.0", {"waits/__init__.py": waits}, requires=["torch"])
+    frees = f"open({flag!r}, 'w')\ntry: import optional\nexcept ImportError: pass"
+    for name, text in {"frees": frees, "fails": code, "after": ""}.items():
+        conda_env.wheel(name, "1.0", {f"{name}/__init__.py": text})
+    names = ["waits", "frees", "fails", "after"]
+    findings = check_installed(conda_env.prefix, machine("RTX 3060"), names, probed=probed)
+    assert list(failures(findings)) == ["fails"] and "not checked" not in str(findings)
+    assert {"after", *(["optional"] if "absent" in code else [])} <= probed

@@ -132,3 +132,13 @@ def test_force_spares_other_folders_base_and_the_active_environment(harness, con
     (harness.folder / "alias").symlink_to(harness.prefix)
     configure(CONDA_PREFIX=str(harness.folder / "alias"))
     assert "active" in refusal(apply.require_free, harness.prefix, True).message
+
+
+def test_a_link_script_has_what_activation_gives_without_a_start_of_conda(harness, configure):
+    configure(CONDA_EXE="/bin/false")
+    files = {
+        "etc/conda/activate.d/base.sh": "export FROM_BASE=yes",
+        "bin/.base-post-link.sh": 'echo "$FROM_BASE $(type -t conda) ${PATH%%:*}" >"$CONDA_PREFIX/log"',
+    }
+    harness.create(harness.plan(harness.conda("base", files=files)))
+    assert (harness.prefix / "log").read_text() == f"yes function {harness.prefix}/bin\n"

@@ -11,6 +11,7 @@ from conda_gpuenv.install.fetch.files import download_to
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.wheel_cache import wheel_folder
 from conda_gpuenv.models.findings import Code
+from conda_gpuenv.storage import file_sha256
 from support.harness import as_locked, contents, refusal, served
 
 NOISE = random.Random(0).randbytes(1_200_000)
@@ -199,3 +200,13 @@ def test_two_commands_fetch_each_file_once(harness, server, plan):
 def test_a_file_name_cannot_leave_the_cache(harness, plan):
     plan = replace(plan, pip=(replace(plan.pip[0], filename="../../tool.whl"),))
     assert refusal(harness.fetch, plan).code is Code.INVALID_FILE
+
+
+def test_a_large_archive_is_unpacked_and_a_damaged_one_named(harness):
+    package = harness.conda("large", files={"share/noise": NOISE})
+    archive = harness.folder / "channel/linux-64" / package.filename
+    assert (harness.fetch(harness.plan(package)).conda["large"] / "share/noise").read_bytes() == NOISE
+    archive.write_bytes(archive.read_bytes()[:-300_000])
+    damaged = replace(package, sha256=file_sha256(archive), size=archive.stat().st_size)
+    finding = refusal(harness.fetch, harness.plan(damaged))
+    assert "cannot be unpacked" in finding.message and "Traceback" not in finding.message

@@ -1,6 +1,5 @@
 """Packages on top of a framework: a misfit moves the plan to what fits, or is refused with its cause."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -42,17 +41,16 @@ def test_an_unknown_wheel_that_nvcc_built_for_other_cards_is_refused(workspace, 
     assert create(workspace, 'dependencies.pip = ["quux"]')["success"]
 
 
-def test_a_large_wheel_is_scanned_in_the_copy_that_uv_unpacks(workspace, monkeypatch):
+def test_a_large_wheel_is_scanned_in_its_unpacked_files(workspace, monkeypatch):
     workspace.split_cuda("12.8")
     workspace.wheel("nvidia-cuda-runtime-cu12", "12.8.1")
     files = {
-        "quux/_C.so": shared_library("_C.so", cubins=("86",)),
+        "quux/_C.so": shared_library("_C.so", cubins=("86",)) + bytes(2_000_000),
         "quux/_paths.py": "import nvidia.cuda_runtime",
         "quux/_vendor/other-1.dist-info/METADATA": "Name: other",
-        "quux/weights": os.urandom(9_000_000),
     }
     workspace.index.add("quux", "1.0", files, requires=["nvidia-cuda-runtime-cu12"], tag=LINUX_WHEEL)
-    monkeypatch.setattr("conda_gpuenv.scan.archives._unpacked", None)  # no second unpacking
+    monkeypatch.setattr("conda_gpuenv.install.wheel_cache._LARGE_WHEEL", 0)
     assert "quux 1.0 has no kernels for H100" in said(
         create(workspace, 'dependencies.pip = ["quux"]', HOPPER)
     )

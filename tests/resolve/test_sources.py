@@ -4,6 +4,10 @@ import socket
 
 import pytest
 
+from conda_gpuenv.indexes.network import Network
+from conda_gpuenv.indexes.settings import read_pip_settings
+from conda_gpuenv.models.machine import Machine
+from conda_gpuenv.resolve.uv.solver import UvRequest, UvSolver
 from support import fakes
 from support.packages import LINUX_WHEEL, SITE_PACKAGES, Channel, WheelIndex, make_wheel
 from support.sandbox import codes
@@ -163,3 +167,36 @@ def test_a_named_channel_is_kept_for_a_framework_and_for_cudnn(workspace):
         channel.add("cudnn", cudnn)
     planned = names(workspace.plan(f'dependencies.conda = ["{own.url}::pytorch", "{own.url}::cudnn"]'))
     assert (planned["pytorch"], planned["cudnn"]) == ("2.5.1", "9.8.0.87")
+
+
+@pytest.fixture
+def index_server(workspace, serve, configure):
+    """Like many mirrors, it sends no ETag."""
+    server = serve(workspace.sandbox.folder)
+    configure(PIP_INDEX_URL=f"{server.url}/index")
+    return server
+
+
+def test_add_reads_only_the_new_pages_and_takes_the_newest_that_they_list(workspace, index_server):
+    for name in ("old", "part"):
+        workspace.wheel(name, "1.0")
+    workspace.wheel("new", "1.0", "part")
+    workspace.plan('dependencies.pip = ["new"]')
+    workspace.create('dependencies.pip = ["old"]')
+    workspace.wheel("part", "2.0")
+    index_server.requests.clear()
+    workspace.ok("add", "-y", "--pip", "new", "-p", workspace.prefix)
+    assert workspace.output("import part; print(part.VERSION)") == "2.0"
+    assert "/index/old/" not in index_server.requests
+
+
+def test_what_uv_happens_to_have_cached_decides_no_version(workspace, index_server):
+    for version in ("1.0", "2.0", "3.0"):
+        workspace.wheel("part", version)
+    workspace.plan('dependencies.pip = ["part==1.0"]')
+    solver = UvSolver(Network(read_pip_settings()), workspace.sandbox.folder)
+    found = [
+        solver.solve(UvRequest((line,), "3.12.0"), Machine("linux-64"), {}).packages[0].version
+        for line in ("part", "part<3")
+    ]
+    assert found == ["3.0", "2.0"]

@@ -20,6 +20,7 @@ from conda_gpuenv.credentials import conceal, reveal
 NETRC, CERTIFICATES = "netrc", "certificates"
 TARGET = "image"  # the lock's only one
 _CONDA = ("conda>=25.7", "conda-libmamba-solver>=25.4")
+CONDA_NAMES = {"isal": "python-isal"}
 
 
 def _use_secrets(folder: Path, home: Path) -> None:
@@ -43,10 +44,10 @@ def _is_met(requirement: Requirement) -> bool:
 
 
 def _lacking() -> list[str]:
-    """The plugin's dependencies that this conda lacks. Each has one name on PyPI and on conda-forge."""
+    """The plugin's dependencies that this conda lacks, as conda-forge names them."""
     wanted = map(Requirement, [*_CONDA, *(metadata.requires("conda-gpuenv") or ())])
     return [
-        f"{each.name}{each.specifier}"
+        f"{CONDA_NAMES.get(each.name, each.name)}{each.specifier}"
         for each in wanted
         if (each.marker is None or each.marker.evaluate()) and not _is_met(each)
     ]

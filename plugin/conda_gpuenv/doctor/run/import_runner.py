@@ -58,7 +58,7 @@ class Witness:
 def main(packages: str, seconds: str, answers: str, probed: str, *helper: str) -> None:
     """`helper` is a command that imports other packages meanwhile."""
     del sys.argv[1:]  # some packages parse them
-    gc.disable()  # an import makes little garbage, and the search for it takes a fifth of the time
+    gc.set_threshold(100000)  # at the default, collections take a fifth of an import's time
     beside = helper and subprocess.Popen(helper, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     witness = Witness()
     sys.meta_path.insert(0, witness)
