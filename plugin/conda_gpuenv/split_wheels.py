@@ -131,8 +131,7 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, tick:
 
 def _blocks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
     """zipfile hands over the packed bytes, and ISA-L inflates them, over twice as fast as zlib."""
-    from isal.igzip_lib import IgzipDecompressor
-    from isal.isal_zlib import error as inflate_error
+    from isal.igzip_lib import IgzipDecompressor, IsalError
 
     packed, inflater = copy(member), IgzipDecompressor()
     packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
@@ -146,7 +145,7 @@ def _blocks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes
             given = stream.read(_BLOCK) if is_hungry else b""
             try:
                 block = inflater.decompress(given, 4 * _BLOCK)
-            except inflate_error as error:
+            except IsalError as error:  # type: ignore[misc]
                 raise zipfile.BadZipFile(member.filename) from error
             if is_hungry and not (given or block):  # it is cut short
                 return
