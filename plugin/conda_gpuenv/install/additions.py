@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from conda.core.prefix_data import PrefixData
 from conda.history import History
 from conda.models.match_spec import MatchSpec
 from packaging.requirements import Requirement
@@ -39,17 +39,27 @@ def _with_dependencies(names: Iterable[str], among: Mapping[str, InstalledPackag
     return found
 
 
+def _last_asked(requests: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """As History's `get_requested_specs_map`, which would build an object for each file of the prefix."""
+    asked: dict[str, Any] = {}
+    for request in requests:
+        for spec in map(MatchSpec, request.get("remove_specs", ())):
+            asked.pop(spec.name, None)
+        specs = map(MatchSpec, [*request.get("update_specs", ()), *request.get("neutered_specs", ())])
+        asked |= {spec.name: spec for spec in specs}
+    return asked
+
+
 def asked_of_conda(environment: Environment, record: Record) -> tuple[list[str], list[str]]:
     """The packages that the user asked conda for, and those that conda's history only seems to name so.
 
     The history of a clone begins by asking for every file. Of those, what our specs brought is ours.
     """
-    PrefixData(environment.prefix).reload()  # History asks it, and conda keeps its first answer
-    history, ours = History(str(environment.prefix)), set(map(spec_name, record.requested))
-    requests = history.get_user_requests()
+    requests = History(str(environment.prefix)).get_user_requests()
+    ours = set(map(spec_name, record.requested))
     first = set(map(MatchSpec, requests[0].get("update_specs", ()))) if requests else set()
     brought = {package.name for package in _with_dependencies(ours, environment.conda_packages)}
-    asked = history.get_requested_specs_map()
+    asked = {name: spec for name, spec in _last_asked(requests).items() if name in environment.conda_packages}
     exact = [name for name, spec in asked.items() if spec in first and spec.get_exact_value("build")]
     cloned = [name for name in exact if name in brought and name not in ours]
     return [name for name in asked if name not in ours and name not in cloned], cloned

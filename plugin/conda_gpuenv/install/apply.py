@@ -42,7 +42,7 @@ from conda_gpuenv.storage import write_atomically, write_users_file
 from conda_gpuenv.wording import counted
 
 Check = Callable[[Path], Iterable[Finding]]
-_WRITTEN_UNCLAIMED = ("bin", "scripts", "include", "conda-meta")
+_WRITTEN_UNCLAIMED = ("bin", "scripts", "conda-meta")
 
 
 @dataclass

@@ -15,7 +15,7 @@ from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.models.build import CUDNN, Build
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import Plan
-from conda_gpuenv.resolve.pypi_names import provided_by
+from conda_gpuenv.resolve.pypi_names import file_of, provided_by, remember_names
 from conda_gpuenv.resolve.resolver import Resolver
 from conda_gpuenv.scan.framework_builds import scan_build
 from conda_gpuenv.storage import cache_dir
@@ -60,13 +60,15 @@ def _learn_names(plan: Plan, resolver: Resolver, progress: Progress) -> bool:
     if not (plan.pip and resolver.spec.conda):
         return False
     assumed = provided_by(plan.conda, resolver.pypi_names)
-    names = {package.name for package in assumed.values()} - resolver.pypi_names.keys()
+    files = {p.name: file_of(p) for p in assumed.values() if file_of(p) not in resolver.pypi_names}
     surprises = {
-        name: found
-        for name, folder in fetch(plan, resolver.network, progress, only=names).conda.items()
+        files[name]: found
+        for name, folder in fetch(plan, resolver.network, progress, only=files).conda.items()
         if (found := _distributions(folder)) and not assumed.keys() >= set(found)
     }
-    resolver.pypi_names |= surprises
+    if surprises:
+        resolver.pypi_names |= surprises
+        remember_names(surprises)
     return bool(surprises)
 
 

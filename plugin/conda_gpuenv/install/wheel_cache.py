@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,7 @@ from conda_gpuenv.storage import cache_dir, recall, remember
 
 FileSizes = Mapping[str, int]  # a path → its size
 _LARGE_WHEEL = 20_000_000
+_OUTSIDE = re.compile(r"[^/]+\.data/(data|headers)/(.+)")
 
 
 def wheel_folder() -> Path:
@@ -140,8 +142,9 @@ def wheel_contents(wheel: Path) -> FileSizes:
 
 def wheel_data(wheel: Path) -> list[str]:
     """The files that a wheel puts outside site-packages, relative to the prefix."""
-    parts = (name.partition(".data/data/") for name in _members(wheel, wheel.stat().st_mtime_ns))
-    return [path for before, _, path in parts if path and "/" not in before]
+    found = filter(None, map(_OUTSIDE.fullmatch, _members(wheel, wheel.stat().st_mtime_ns)))
+    # Installers differ on the folders between these two.
+    return [f"include/{each[2]}" if each[1] == "headers" else each[2] for each in found]
 
 
 def is_intact(site_packages: Path | None, contents: FileSizes) -> bool:

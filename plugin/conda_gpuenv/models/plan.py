@@ -177,7 +177,7 @@ class Preferences:
     pins: tuple[str, ...] = ()
     at_most: bool = False  # they are another target's, so failing its frameworks, earlier ones come first
     git: tuple[PipPackage, ...] = ()  # each keeps its commit for as long as its `ref` is asked for
-    are_installed: bool = False  # then keeping them needs no word from a channel or an index
+    are_settled: bool = False  # installed or locked, so keeping them needs no word from a channel or an index
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Preferences:

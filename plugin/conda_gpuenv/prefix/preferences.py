@@ -16,5 +16,5 @@ def preferences_in(prefix: Path) -> Preferences:
         record.cuda,
         {name: (package.version, package.build) for name, package in environment.conda_packages.items()},
         {name: package.version for name, package in environment.wheels.items()},
-        are_installed=True,
+        are_settled=True,
     )

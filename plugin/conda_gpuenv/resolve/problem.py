@@ -38,7 +38,7 @@ class Problem:
     finder: CandidateFinder
     uv: UvSolver
     preferences: Preferences
-    pypi_names: Mapping[str, list[str]]  # conda package → the distributions that were found in its files
+    pypi_names: Mapping[str, list[str]]  # a conda package's file → the distributions found in it
     deadline: float  # by `time.monotonic`
 
     @cached_property
@@ -152,7 +152,7 @@ class Problem:
         """`expected` is what a looser request has just given."""
         as_of = self.requirements.as_of
         if not (as_of and request.requirements):
-            installed = self.preferences.pip if self.preferences.are_installed else {}
+            installed = self.preferences.pip if self.preferences.are_settled else {}
             return self.uv.solve(
                 request, self.machine, {**installed, **{p.name: p.version for p in expected}}
             )

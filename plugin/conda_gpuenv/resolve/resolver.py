@@ -37,6 +37,7 @@ from conda_gpuenv.resolve.hashes import check_hashes
 from conda_gpuenv.resolve.loop import is_out_of_time, search
 from conda_gpuenv.resolve.prebuilt.choices import take_prebuilt_packages, with_prebuilt
 from conda_gpuenv.resolve.problem import Problem
+from conda_gpuenv.resolve.pypi_names import known_names
 from conda_gpuenv.resolve.releases import releases_of
 from conda_gpuenv.resolve.remedies import AS_WRITTEN
 from conda_gpuenv.resolve.report.causes import main_conflict
@@ -52,7 +53,7 @@ from conda_gpuenv.wording import listed
 class Resolver:
     def __init__(self, spec: Spec, network: Network, *, ask_vendors: bool) -> None:
         self.spec, self.network = spec, network
-        self.pypi_names: dict[str, list[str]] = {}  # conda package → the distributions found in its files
+        self.pypi_names = known_names()
         self.days: dict[str, date] = {}  # for the packages whose release of the spec's day broke an import
         self.learnt: list[Constraint] = []  # from builds and imports; each later plan obeys them
         self._ask_vendors = ask_vendors
@@ -105,7 +106,7 @@ class Resolver:
     def _search(self, machine: Machine, preferences: Preferences) -> tuple[Attempt, Plan | None]:
         """Try conda's cached listings first. They do for a plan that takes nothing new from them."""
         adapt = self.spec.options.adapt
-        if preferences.are_installed and {*map(spec_name, self.spec.conda)} <= preferences.conda.keys():
+        if preferences.are_settled and {*map(spec_name, self.spec.conda)} <= preferences.conda.keys():
             with suppress(Refusal):
                 problem = self._problem(machine, preferences, adapt=adapt, cached=True)
                 last, plan = _best_plan(problem, adapt=adapt)
@@ -117,6 +118,7 @@ class Resolver:
         self, machine: Machine, preferences: Preferences, *, adapt: bool, cached: bool = False
     ) -> Problem:
         platform = machine.platform
+        cached = cached and (platform, False) not in self._finders  # fresh listings serve as well
         if (platform, cached) not in self._finders:
             self._finders[platform, cached] = CandidateFinder(
                 self.spec, self.network, platform, ask_vendors=self._ask_vendors, cached=cached

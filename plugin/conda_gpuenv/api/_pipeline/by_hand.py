@@ -31,10 +31,10 @@ def added_by_hand(prefix: Path) -> list[InstalledPackage]:
     environment, record = Environment(prefix), read_record(prefix)
     if record is None:
         return []
-    asked, _ = asked_of_conda(environment, record)
-    wheels = [wheel for name, wheel in environment.wheels.items() if name not in record.pip]
+    outside = outside_the_record(prefix)
+    wheels = [environment.wheels[name] for name in outside["pip"]]
     needed = {requirement_name(line) for wheel in wheels for line in wheel.requires if "extra ==" not in line}
-    conda = [environment.conda_packages[name] for name in asked if name in environment.conda_packages]
+    conda = [environment.conda_packages[name] for name in outside["conda"]]
     roots = [wheel for wheel in wheels if wheel.name not in needed] or wheels
     return [*conda, *roots, *_at_another_version(environment)]
 

@@ -114,6 +114,7 @@ def both(first: Preferences, second: Preferences) -> Preferences:
     """`second`, and for the rest `first`."""
     return replace(
         second,
+        are_settled=first.are_settled,
         frameworks={**first.frameworks, **second.frameworks},
         conda={**first.conda, **second.conda},
         pip={**first.pip, **second.pip},

@@ -92,7 +92,7 @@ class Planner:
             raise Refusal.of(Code.INVALID_SPEC, message, choices(target, known) if known else add)
 
     def reading(self, options: ReadOptions) -> Planner:
-        """A planner of the same file under other flags. If the flags are the same, it shares the solves."""
+        """A planner of the same file under other flags. It shares what has been read, if that holds."""
         other = copy(self)
         other.notes = []
         if options != self.spec.options:
@@ -291,6 +291,7 @@ class Planner:
                 keep = Preferences.from_plan(model)
             elif followed:
                 keep = preferences_like(followed, own)
+            keep = keep and replace(keep, are_settled=own is not None)
             try:
                 plan = self._resolve(machine, keep, f"Planning {machine.name}" if several else "Planning")
                 plan = self.pin(plan, keep) if pin else plan

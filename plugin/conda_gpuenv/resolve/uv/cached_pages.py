@@ -21,7 +21,8 @@ from conda_gpuenv.threads import in_threads
 class CachedPages:
     def __init__(self, network: Network) -> None:
         self._network, self._key = network, [network.settings.indexes, os.environ.get("UV_CACHE_DIR")]
-        self.read: set[str] = set()  # the projects whose pages uv has fetched in this run
+        # The projects whose pages uv has fetched in this run, for any solver.
+        self.read: set[str] = network.pages.setdefault("fetched by uv", set())
 
     @cached_property
     def _digests(self) -> dict[str, str]:

@@ -94,6 +94,8 @@ class Relock:
         if before.spec.options.python and not after.spec.options.python:  # the spec now chooses it
             options = replace(options, python=None)
         planner = after.reading(options)
+        if options == after.spec.options:  # then the environment's plan repeats the lock's solves
+            planner.network, planner.resolver = after.network, after.resolver
         planner.request = replace(planner.request, target=None, machine=TargetSpec(), cpu=cpu)
         self._locking = LockPlanner(planner, old)
 
