@@ -71,31 +71,38 @@ def large_files(wheel: Path) -> dict[str, LargeFile]:
 
 
 def split(whole: Path, sha256: str, rest: Path, tick: Callable[[], None]) -> None:
-    """Make the folder of `rest` anew. `tick` may raise, to stop the work. Raises BadZipFile."""
-    shutil.rmtree(rest.parent, ignore_errors=True)
-    rest.parent.mkdir()
+    """Make the folder of `rest` anew, all at once. `tick` may raise, to stop the work. Raises BadZipFile."""
+    staging = rest.parent.with_suffix(".partial")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
     try:
-        with whole.open("rb") as stream, zipfile.ZipFile(stream) as archive:
-            members = {member.filename: member for member in archive.infolist()}
-            large = sorted(filter(_is_large, members.values()), key=lambda member: -member.file_size)
-            # By number: a library's path in a wheel is often too long for Windows.
-            paths = {member.filename: rest.with_name(str(number)) for number, member in enumerate(large)}
-            work = [partial(_unpack, archive, member, paths[member.filename], tick) for member in large]
-            work.insert(1, partial(_write_rest, archive, members, paths, rest, tick))
-            in_threads(lambda job: job(), work, most=os.cpu_count() or 1)
-        listed = {
-            name: (path.name, members[name].file_size, members[name].CRC, path.stat().st_mtime_ns)
-            for name, path in paths.items()
-        }
-        write_atomically(rest.with_name(_MANIFEST), json.dumps([sha256, file_sha256(rest), listed]))
-    except BaseException:
+        _split_into(whole, sha256, staging / rest.name, tick)
         shutil.rmtree(rest.parent, ignore_errors=True)
-        raise
+        staging.rename(rest.parent)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _split_into(whole: Path, sha256: str, rest: Path, tick: Callable[[], None]) -> None:
+    with whole.open("rb") as stream, zipfile.ZipFile(stream) as archive:
+        members = {member.filename: member for member in archive.infolist()}
+        large = sorted(filter(_is_large, members.values()), key=lambda member: -member.file_size)
+        # By number: a library's path in a wheel is often too long for Windows.
+        paths = {member.filename: rest.with_name(str(number)) for number, member in enumerate(large)}
+        work = [partial(_unpack, archive, member, paths[member.filename], tick) for member in large]
+        work.insert(1, partial(_write_rest, archive, members, paths, rest, tick))  # these two take longest
+        in_threads(lambda job: job(), work, most=os.cpu_count() or 1)
+    listed = {
+        name: (path.name, members[name].file_size, members[name].CRC, path.stat().st_mtime_ns)
+        for name, path in paths.items()
+    }
+    write_atomically(rest.with_name(_MANIFEST), json.dumps([sha256, file_sha256(rest), listed]))
 
 
 def _is_large(member: zipfile.ZipInfo) -> bool:
     return (
         member.file_size >= _LARGE_FILE
+        and not member.filename.endswith(".py")
         and member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
         and bool(installed_path(member.filename) and _PLAIN_NAME.fullmatch(member.filename))
     )

@@ -4,15 +4,18 @@ import os
 import random
 import re
 import shutil
+import threading
 import zipfile
 from dataclasses import replace
 
 import pytest
 
+from conda_gpuenv import split_wheels
+from conda_gpuenv.install import apply
 from conda_gpuenv.install.fetch.files import download_to
 from conda_gpuenv.install.progress import Progress
 from conda_gpuenv.install.wheel_cache import wheel_folder
-from conda_gpuenv.models.findings import Code, Finding
+from conda_gpuenv.models.findings import Code, Finding, Refusal
 from conda_gpuenv.split_wheels import large_files, split
 from support.harness import as_locked, contents, refusal, served
 
@@ -158,3 +161,32 @@ def test_modes_are_kept_and_no_name_leads_out(tmp_path, method):
         assert archive.getinfo("a/tool").external_attr >> 16 == 0o755
         assert archive.read("a/data") == (b"" if found else data)
     assert all(file.path.read_bytes() == data for file in large_files(rest).values())
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_split_that_is_stopped_lets_go_of_its_file(harness, server, plan, monkeypatch):
+    begun, failed, blocks = threading.Event(), threading.Event(), split_wheels._blocks
+
+    def waiting(*arguments):
+        begun.set()
+        failed.wait(30)
+        yield from blocks(*arguments)
+
+    def failing(*_):
+        begun.wait(30)
+        raise Refusal.of(Code.SOURCE_UNREACHABLE, "gone")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(split_wheels, "_blocks", waiting)
+        patch.setattr("conda_gpuenv.install.fetch.files.download_package", failing)
+        assert refusal(harness.fetch, plan).message == "gone"
+    failed.set()
+    harness.create(plan)
+    assert is_whole(harness) and downloads(server) == 1
+
+
+def test_a_library_that_leaves_the_cache_meanwhile_is_never_left_empty(harness, plan):
+    fetched = harness.fetch(plan)
+    next(iter(large_files(fetched.pip["big"]).values())).path.unlink()
+    finding = refusal(apply.create, fetched, harness.prefix, harness.network(), Progress())
+    assert "from the cache" in finding.message and not harness.prefix.exists()

@@ -141,3 +141,13 @@ def test_a_new_python_takes_every_wheel_and_noarch_package_along(harness):
 
     assert changed(f"{PYTHON}.99") == ["python"]
     assert changed("3.99.0") == ["pure", "python", "tool"]
+
+
+def test_no_variable_of_the_shell_reaches_a_link_scripts_wrapper(harness, configure):
+    harness.create(harness.plan())
+    (harness.prefix / "conda-meta/state").write_text('{"env_vars": {"MY_TOKEN": "none"}}')
+    configure(MY_TOKEN="s3cret")
+    script = {"bin/.kit-post-link.sh": '{ echo "$MY_TOKEN"; cat "$0"; } >"$PREFIX/log"'}
+    harness.update(harness.plan(harness.conda("kit", files=script)))
+    seen = (harness.prefix / "log").read_text()
+    assert seen.startswith("none\n") and "kit-post-link.sh" in seen and "s3cret" not in seen

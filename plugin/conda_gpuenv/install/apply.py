@@ -42,7 +42,7 @@ from conda_gpuenv.storage import write_atomically, write_users_file
 from conda_gpuenv.wording import counted
 
 Check = Callable[[Path], Iterable[Finding]]
-_WRITTEN_UNCLAIMED = ("bin", "scripts", "conda-meta")
+_ALWAYS_SAVED = ("bin", "scripts", "conda-meta", "condabin")  # the last tells the journal that it is base
 
 
 @dataclass
@@ -254,7 +254,7 @@ def _out_of_wheels_way(prefix: Path) -> Iterator[Path]:
     site, prefix = environment.site_packages, environment.prefix
     above = [folder for folder in (site, *site.parents) if folder.is_relative_to(prefix)] if site else []
     for path in (path for folder in above for path in folder.iterdir() if is_folder(path)):
-        if path not in above and "." not in path.name and path.name.lower() not in _WRITTEN_UNCLAIMED:
+        if path not in above and "." not in path.name and path.name.lower() not in _ALWAYS_SAVED:
             yield path
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from conda_gpuenv.indexes.network import Network, with_credentials
 from conda_gpuenv.indexes.settings import IndexSettings
 from conda_gpuenv.indexes.uv import TOOL_SECONDS, run_uv
-from conda_gpuenv.install.undo.snapshot import put
+from conda_gpuenv.install.undo.snapshot import long_path, put
 from conda_gpuenv.logs import excerpt
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.prefix.environment import Environment
@@ -102,11 +102,15 @@ class Installer:
 
     def install(self, wheels: Sequence[Path], *, cached: bool = True) -> None:
         options = ["--no-deps", *([] if cached else ["--no-cache-dir"])]
+        large = {name: file.path for wheel in wheels for name, file in large_files(wheel).items()}
         done = self._install([wheel.absolute().as_uri() for wheel in wheels], options, _NO_INDEX)
         _require_success(done, f"{self.tool} could not install the wheels")
         site_packages = Environment(self.prefix).site_packages
-        for name, file in (each for wheel in wheels for each in large_files(wheel).items()):
-            put(file.path, Path(f"{site_packages}/{installed_path(name)}"), copy=not self.links)
+        for name, file in large.items():
+            put(file, target := long_path(f"{site_packages}/{installed_path(name)}"), copy=not self.links)
+            if not target.exists():
+                message = f"Another command has just removed {name} from the cache."
+                raise Refusal.of(Code.INSTALL_FAILED, message, "Run this one again.")
 
     def install_tools(self, lines: Sequence[str], target: Path, limits: Path, links: Path | None) -> Finished:
         """Put a build's requirements into `target`: from the folder `links`, else from the indexes."""

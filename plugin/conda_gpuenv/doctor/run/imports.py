@@ -128,7 +128,9 @@ def _import_all(
     """
     left, runner = list(wanted), _RUNNER.read_text(encoding="utf-8")
     aside = [package for package in left if not _loads_a_framework(package, wanted[package])]
-    aside = aside if len(aside) < len(left) and (os.cpu_count() or 1) > 1 else []
+    # On Windows nothing would stop the helper of a process that has crashed.
+    if aside == left or os.cpu_count() == 1 or os.name == "nt":
+        aside = []
     with importing_variables(shell) as (variables, folder):
 
         def command(packages: list[InstalledPackage], role: str) -> list[str | Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -71,7 +72,7 @@ def _run_all(jobs: Sequence[_Job], progress: Progress, growth: int) -> None:
     def work_through(take: Callable[[], _Job], advance: Advance) -> None:
         def tick(count: int = 0) -> None:
             if stopped.is_set():
-                raise KeyboardInterrupt
+                raise CancelledError  # an Exception, so that it passes through a pool of threads
             advance(count)
 
         try:

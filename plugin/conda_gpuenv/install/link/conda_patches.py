@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -15,12 +16,22 @@ from conda.core import link, portability
 from conda.core.portability import binary_replace
 from conda.utils import wrap_subprocess_call
 
+from conda_gpuenv.prefix.environment import Environment
+
 _ACTIVATION = re.compile(r'\Aeval "\$\(.* shell\.posix hook\)"\nconda activate .*\n')
+
+
+def _activation_holds_values(prefix: str) -> bool:
+    """Whether it would set, save or restore an environment's own variables. No secret may reach a file."""
+    has_own = Environment(Path(prefix)).config_vars or Path(prefix, "etc/conda/env_vars.d").exists()
+    return bool(has_own) or any(name.startswith("__CONDA_SHLVL_") for name in os.environ)
 
 
 def _activated_here(root_prefix: str, prefix: str, *arguments: Any) -> tuple[str, list[str]]:
     """conda's wrapper of a link script, with the output of the conda commands that it would start."""
     wrapper, command = wrap_subprocess_call(root_prefix, prefix, *arguments)
+    if _activation_holds_values(prefix):
+        return wrapper, command
     activator = PosixActivator()
     activator.env_name_or_prefix, activator.stack = prefix, False
     code = f"{activator.hook(auto_activate=False)}\n{activator.activate()}"

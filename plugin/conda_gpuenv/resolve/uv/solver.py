@@ -139,7 +139,10 @@ class UvSolver:
                 if isinstance(result, Conflict):
                     stands = result.kind is Kind.WHEELS and self._pages.are_current(result.packages - ours)
                     return result if stands else None
-                changed = [p for p in result.packages if expected.get(p.name) != p.version]
+                # A release may have gained its wheel since.
+                changed = [
+                    p for p in result.packages if expected.get(p.name) != p.version or p.kind == "sdist"
+                ]
                 if any(p.origin != "index" and p.name not in self._pages.read for p in changed):
                     return None
                 if self._pages.are_current(doubtful := {p.name for p in changed}):
