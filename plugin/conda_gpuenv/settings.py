@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -96,3 +98,19 @@ class Settings:
         except CondaError as error:
             hint = "Choose another name, or use -p."
             raise Refusal.of(Code.INVALID_PREFIX, str(error).strip(), hint) from error
+
+
+@contextmanager
+def overriding(**values: object) -> Iterator[None]:
+    """Change conda's settings for a block. In conda 25.7, `context._override` freezes them afterwards."""
+    from conda.base.context import context
+
+    shadowing = vars(context)
+    before = {name: shadowing[name] for name in values if name in shadowing}
+    shadowing.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            shadowing.pop(name, None)
+        shadowing.update(before)

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from conda import ACTIVE_SUBPROCESSES
-from conda.base.context import context
 from conda.core import link
 from conda.core.prefix_data import PrefixData
 from conda.exceptions import CondaError, CondaMultiError
@@ -25,6 +24,7 @@ from conda_gpuenv.install.fetch.conda_cache import cached_record, planned_record
 from conda_gpuenv.install.link.conda_patches import patched_conda
 from conda_gpuenv.models.findings import Code, Refusal
 from conda_gpuenv.models.plan import CondaPackage
+from conda_gpuenv.settings import overriding
 
 
 def _stop_scripts() -> None:
@@ -43,7 +43,7 @@ def _transaction_settings() -> Iterator[None]:
     gc.disable()  # several objects are made for each file, and none is garbage before the end
     try:
         # The journal undoes a failure, and only a finished environment is registered.
-        with context._override("rollback_enabled", False), context._override("register_envs", False):
+        with overriding(rollback_enabled=False, register_envs=False):
             yield
     finally:
         _stop_scripts()

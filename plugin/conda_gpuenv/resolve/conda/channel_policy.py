@@ -12,6 +12,7 @@ from conda.exceptions import ChannelDenied, ChannelNotAllowed, CondaError
 
 from conda_gpuenv.indexes.network import with_credentials
 from conda_gpuenv.models.findings import Code, Refusal, redact
+from conda_gpuenv.settings import overriding
 
 _context_lock = threading.Lock()
 
@@ -44,7 +45,7 @@ def check_channels(channels: Iterable[str]) -> None:
             validate_channels(tuple(map(with_credentials, channels)))
     # conda-anaconda-tos reads context.channels in a pre-command hook, which no subcommand triggers.
     # conda has no public way to set them, and stdout may be carrying our JSON.
-    with _context_lock, _refusing(), context._override("_channels", channels), redirect_stdout(sys.stderr):
+    with _context_lock, _refusing(), overriding(_channels=channels), redirect_stdout(sys.stderr):
         for hook in context.plugin_manager.get_hook_results("pre_commands"):
             if "create" in hook.run_for and not hook.name.startswith("gpuenv"):
                 hook.action("create")

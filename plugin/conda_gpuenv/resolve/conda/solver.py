@@ -49,6 +49,7 @@ from conda_gpuenv.resolve.conda.problems import Problems
 from conda_gpuenv.resolve.conda.records import from_mamba, to_mamba
 from conda_gpuenv.resolve.conflicts import Unsolvable
 from conda_gpuenv.resolve.wishes import Wish
+from conda_gpuenv.settings import overriding
 from conda_gpuenv.storage import file_sha256, recall, remember
 
 log = logging.getLogger(__name__)
@@ -122,7 +123,7 @@ class CondaIndex:
     @cached_property
     def _loader(self) -> _Loader:
         try:
-            with context._override("use_index_cache", self._cached or context.use_index_cache):
+            with overriding(use_index_cache=self._cached or context.use_index_cache):
                 return _Loader(self._channels, self._platform)
         except (NoWritablePkgsDirError, NotWritableError, PermissionError):
             raise read_only_cache(context.pkgs_dirs) from None
