@@ -184,7 +184,7 @@ def test_a_package_that_needs_a_later_framework_without_saying_so_is_held_back(w
     assert names(workspace.plan(PADDLE + 'dependencies.pip = ["paddleocr"]'))["paddleocr"] == "2.10.0"
 
 
-def test_conda_dependencies_in_capitals_or_by_url_are_settled(workspace):
+def test_conda_dependencies_in_capitals_or_by_url_are_installed(workspace):
     workspace.python_package("pyyaml", "6.0")
     six = workspace.channel.add("six", "1.0")
     workspace.channel.add("six", "2.0")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from conda_gpuenv.scan import archives
 from support.native import shared_library
 from support.packages import LINUX_WHEEL
 from support.workspace import AMPERE, names, said
@@ -51,6 +52,13 @@ def test_a_large_wheel_is_scanned_in_its_unpacked_files(workspace, monkeypatch):
     }
     workspace.index.add("quux", "1.0", files, requires=["nvidia-cuda-runtime-cu12"], tag=LINUX_WHEEL)
     monkeypatch.setattr("conda_gpuenv.install.wheel_cache._LARGE_WHEEL", 0)
+    unpacked = archives._unpacked
+
+    def small_files_only(opener, size, label):
+        assert size < 2_000_000, "the library is unpacked a second time"
+        return unpacked(opener, size, label)
+
+    monkeypatch.setattr(archives, "_unpacked", small_files_only)
     assert "quux 1.0 has no kernels for H100" in said(
         create(workspace, 'dependencies.pip = ["quux"]', HOPPER)
     )
