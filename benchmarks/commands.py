@@ -10,11 +10,9 @@ from __future__ import annotations
 import shlex
 import shutil
 import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 
-from harness import CONDA, GPUENV, Workspace, parser_for
+from harness import CONDA, GPUENV, Workspace, parser_for, workspace_in
 
 SPECS = {
     "small": 'python = "3.12"\ndependencies.pip = ["rich", "ipykernel"]\n',
@@ -67,8 +65,7 @@ def _round(space: Workspace, spec: str, *, through_api: bool) -> dict[str, float
 def main() -> None:
     args, columns = parser_for(__doc__).parse_args(), {}
     for size, spec in SPECS.items():
-        with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-            space = Workspace(Path(folder).absolute())
+        with workspace_in(args.scratch) as space:
             _round(space, spec, through_api=False)  # fills the caches
             for way in ("command", "API"):
                 rounds = [_round(space, spec, through_api=way == "API") for _ in range(args.runs)]

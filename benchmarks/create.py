@@ -8,10 +8,8 @@ Cold means empty caches, the indexes' too. It needs about 15 GB of disk, and dow
 from __future__ import annotations
 
 import shutil
-import tempfile
-from pathlib import Path
 
-from harness import CONDA, GPUENV, TARGET, Cost, Workspace, median, parser_for, print_costs
+from harness import CONDA, GPUENV, TARGET, Cost, Workspace, median, parser_for, print_costs, workspace_in
 
 WORK = ("create, cold", "create, warm", "create from a lock, warm")
 
@@ -52,8 +50,8 @@ def main() -> None:
     runs: dict[str, list[list[Cost]]] = {tool: [] for tool in tools}
     for _ in range(args.runs):
         for tool, measure in tools.items():
-            with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-                runs[tool].append(measure(Workspace(Path(folder).absolute())))
+            with workspace_in(args.scratch) as space:
+                runs[tool].append(measure(space))
     for row, work in enumerate(WORK):
         print_costs(work, {tool: median(run[row] for run in runs[tool]) for tool in tools})
 

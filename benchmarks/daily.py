@@ -10,11 +10,9 @@ from __future__ import annotations
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from harness import CONDA, GPUENV, UV, Cost, Workspace, median, parser_for, print_costs
+from harness import CONDA, GPUENV, UV, Cost, Workspace, median, parser_for, print_costs, workspace_in
 
 PACKAGES = ["torchvision", "transformers", "datasets", "accelerate"]
 SPEC = f'python = "3.12"\nframeworks.torch = "2.9.1"\ndependencies.pip = {PACKAGES}\n'
@@ -67,13 +65,6 @@ def with_uv(space: Workspace) -> tuple[Costs, float]:
     return {"cold": cold, "warm": create()}, size
 
 
-def _measured(
-    measure: Callable[[Workspace], tuple[Costs, float]], scratch: Path | None
-) -> tuple[Costs, float]:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        return measure(Workspace(Path(folder).absolute()))
-
-
 def _medians(runs: Sequence[tuple[Costs, float]]) -> tuple[Costs, float]:
     first, size = runs[0]
     return {work: median(costs[work] for costs, _ in runs) for work in first}, size
@@ -81,8 +72,12 @@ def _medians(runs: Sequence[tuple[Costs, float]]) -> tuple[Costs, float]:
 
 def main() -> None:
     args = parser_for(__doc__).parse_args()
-    runs = [[_measured(each, args.scratch) for each in (with_gpuenv, with_uv)] for _ in range(args.runs)]
-    (ours, our_size), (uv, uv_size) = map(_medians, zip(*runs, strict=True))
+    runs: dict[object, list[tuple[Costs, float]]] = {with_gpuenv: [], with_uv: []}
+    for _ in range(args.runs):
+        for measure in (with_gpuenv, with_uv):
+            with workspace_in(args.scratch) as space:
+                runs[measure].append(measure(space))
+    (ours, our_size), (uv, uv_size) = map(_medians, runs.values())
     for work in ("cold", "warm"):
         print_costs(f"create, {work}", {"conda gpuenv create": ours[work], "uv, and the imports": uv[work]})
     for work in ("first add", "add", "update"):

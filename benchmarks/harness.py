@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,6 +89,12 @@ class Workspace:
     def cost_of(self, *command: str, refusal: str = "") -> Cost:
         os.sync()  # what the last command wrote must not slow this one
         return cost_of(command, self.folder, self._env, refusal)
+
+
+@contextmanager
+def workspace_in(scratch: Path | None) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        yield Workspace(Path(folder).absolute())
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:

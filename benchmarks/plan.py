@@ -8,13 +8,22 @@ from __future__ import annotations
 
 import json
 import sys
-import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 
-from harness import CONDA, GPUENV, TARGET, UV_COMPILE, Workspace, median, parser_for, print_costs
+from harness import (
+    CONDA,
+    GPUENV,
+    TARGET,
+    UV_COMPILE,
+    Workspace,
+    median,
+    parser_for,
+    print_costs,
+    workspace_in,
+)
 
 from conda_gpuenv import api
 
@@ -101,8 +110,8 @@ def main() -> None:
         "--search", action="store_true", help="Only vllm and the paddleocr refusal; needs no pixi."
     )
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
-        space = Workspace(folder := Path(scratch).absolute())
+    with workspace_in(args.scratch) as space:
+        folder = space.folder
         _searches(space, args.runs)
         if args.search:
             return

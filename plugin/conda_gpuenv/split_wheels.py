@@ -23,6 +23,7 @@ from conda_gpuenv.threads import in_threads
 _MANIFEST = "split-wheel.json"
 _LARGE_FILE = 1 << 20
 _BLOCK = 1 << 18
+_INTO_SITE_PACKAGES = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 _MOVED = re.compile(r"[^/]+\.(data|dist-info)/")
 _PLAIN_NAME = re.compile(r"(\.?[\w+-][\w.+-]*(/|$))+")  # it cannot lead out of site-packages
 
@@ -49,9 +50,7 @@ class Manifest(NamedTuple):
 
 def installed_path(member: str) -> str | None:
     """A member's path under site-packages. None for those that installers move elsewhere or rewrite."""
-    if ".d" not in member.partition("/")[0]:
-        return member
-    path = re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", member)
+    path = _INTO_SITE_PACKAGES.sub("", member)
     return None if _MOVED.match(path) else path
 
 
@@ -137,7 +136,7 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, tick:
 
 
 def _blocks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """zipfile hands over the packed bytes, and ISA-L inflates them, over twice as fast as zlib."""
+    """zipfile hands over the packed bytes, and ISA-L inflates them."""
     from isal.igzip_lib import IgzipDecompressor, IsalError
 
     packed, inflater = copy(member), IgzipDecompressor()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from multiprocessing.pool import ThreadPool  # an executor would join its threads, even on Ctrl-C
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -17,5 +16,8 @@ def in_threads(
     items = list(items)
     if len(items) < 2:
         return list(map(function, items))
+    # Slow to import. An executor would join its threads, even on Ctrl-C.
+    from multiprocessing.pool import ThreadPool
+
     with ThreadPool(min(len(items), most)) as pool:
         return list(pool.imap(function, items))

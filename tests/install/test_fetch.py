@@ -19,14 +19,6 @@ FILES = pytest.mark.parametrize("file", ["data-1-0.tar.bz2", "tool-1-py3-none-an
 
 
 @pytest.fixture
-def server(harness, serve, configure):
-    server = serve(harness.folder)
-    harness.sandbox.use_channels(f"{server.url}/channel")
-    configure(PIP_INDEX_URL=f"{server.url}/index")
-    return server
-
-
-@pytest.fixture
 def plan(harness, server):
     return served(harness.plan(harness.conda("data"), harness.wheel("tool")), harness.folder, server)
 

@@ -30,14 +30,6 @@ FILES = {
 
 
 @pytest.fixture
-def server(harness, serve, configure):
-    server = serve(harness.folder)
-    harness.sandbox.use_channels(f"{server.url}/channel")
-    configure(PIP_INDEX_URL=f"{server.url}/index")
-    return server
-
-
-@pytest.fixture
 def plan(harness, server):
     return served(harness.plan(harness.wheel("big", files=FILES)), harness.folder, server)
 

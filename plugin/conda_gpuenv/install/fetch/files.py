@@ -50,7 +50,7 @@ def _next(results: SimpleQueue[BaseException | None]) -> BaseException | None:
             return results.get(timeout=0.5)
 
 
-def _taken(take: Callable[[], _Job]) -> _Job | None:
+def _next_job(take: Callable[[], _Job]) -> _Job | None:
     try:
         return take()
     except IndexError:
@@ -76,7 +76,7 @@ def _run_all(jobs: Sequence[_Job], progress: Progress, growth: int) -> None:
             advance(count)
 
         try:
-            while job := _taken(take):
+            while job := _next_job(take):
                 tick()
                 with locked(job.folder / f".{job.package.filename}.lock", tick):
                     job.work(tick)
@@ -87,7 +87,8 @@ def _run_all(jobs: Sequence[_Job], progress: Progress, growth: int) -> None:
     total = sum(job.package.size for job in jobs)
     with progress.step(f"Fetching {counted(jobs, 'package')}", total) as advance:
         try:
-            for take in [*[waiting.pop] * _THREADS, waiting.popleft][: len(jobs)]:
+            for number in range(min(_THREADS + 1, len(jobs))):
+                take = waiting.pop if number < _THREADS else waiting.popleft  # the last takes the smallest
                 threading.Thread(target=work_through, args=(take, advance), daemon=True).start()
             with reporting_a_full_disk("fetching packages"):
                 for _ in jobs:

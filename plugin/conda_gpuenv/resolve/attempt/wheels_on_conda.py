@@ -36,7 +36,7 @@ Bounds = Mapping[str, SpecifierSet]  # what the wheels need of conda's packages
 def declared_in(request: UvRequest, problem: Problem) -> list[Requirement]:
     """What is known to be asked of pip's packages before any is resolved, the pins that can stay included."""
     selected = (problem.constraints.selection or Selection()).versions
-    lines = [*request.requirements, *(line for stub in request.stubs for line in stub.requirements)]
+    lines = request.declared
     lines += [f"{n}=={v}" for n, v in problem.requirements.as_of.versions.items() if selected.get(n) == v]
     limits = [limit for limit in parse_requirements(problem.limits("pip")) if limit.name in selected]
     return applicable([*parse_requirements(lines), *limits], series(request.python), problem.machine)

@@ -77,6 +77,11 @@ class UvRequest:
         offered = {stub.name for stub in self.offers}
         return {name: version for name, version in self.preferences if version and name not in offered}
 
+    @property
+    def declared(self) -> list[str]:
+        """Its own requirements, and those of its stubs."""
+        return [*self.requirements, *(line for stub in self.stubs for line in stub.requirements)]
+
     def within(self, *constraints: str) -> UvRequest:
         return replace(self, constraints=(*self.constraints, *constraints))
 
@@ -219,12 +224,8 @@ class UvSolver:
 
 def _from_indexes(request: UvRequest, machine: Machine) -> list[Requirement]:
     """What the request and its stubs ask of the indexes."""
-    lines = [*request.requirements, *(line for stub in request.stubs for line in stub.requirements)]
-    return [
-        each
-        for each in applicable(parse_requirements(lines), series(request.python), machine)
-        if not each.url
-    ]
+    asked = applicable(parse_requirements(request.declared), series(request.python), machine)
+    return [each for each in asked if not each.url]
 
 
 def _narrowed(request: UvRequest, machine: Machine, names: set[str]) -> UvRequest:
